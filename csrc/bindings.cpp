@@ -1,0 +1,85 @@
+// The Python face of a back end. Every back end links this one file, and none links libtorch.
+//
+// A kernel is called as name(is_double, threads, device, stream, deterministic, tensor_cores,
+// allocate, *words). A word is a tensor, None, an int or a float, and fills the next field of the
+// kernel's struct in kernels.h.
+#include <pybind11/pybind11.h>
+
+#include <string>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+
+namespace rx {
+namespace {
+
+uint64_t to_word(py::handle value) {
+  if (value.is_none()) return 0;
+  if (PyLong_Check(value.ptr())) return value.cast<int64_t>();
+  if (PyFloat_Check(value.ptr())) return bit_cast<uint64_t>(value.cast<double>());
+  return value.attr("data_ptr")().cast<uint64_t>();
+}
+
+// Keeps a call's scratch tensors alive until its work is queued.
+struct Scratch {
+  py::handle allocate;
+  py::list tensors;
+
+  static void* take(void* owner, std::size_t bytes) {
+    py::gil_scoped_acquire python;
+    auto& self = *static_cast<Scratch*>(owner);
+    const py::object tensor = self.allocate(bytes);
+    self.tensors.append(tensor);
+    return reinterpret_cast<void*>(to_word(tensor));
+  }
+};
+
+template <class Arguments, void (*kernel)(const Context&, const Arguments&)>
+void call(const Context& context, const py::args& values) {
+  uint64_t words[sizeof(Arguments) / sizeof(uint64_t)];
+  if (values.size() != std::size(words))
+    throw py::type_error("the kernel takes " + std::to_string(std::size(words)) +
+                         " arguments; rebuild riconv_ext with `pip install .`");
+  for (std::size_t i = 0; i < std::size(words); ++i) words[i] = to_word(values[i]);
+  py::gil_scoped_release native;
+  kernel(context, bit_cast<Arguments>(words));
+}
+
+using Call = void (*)(const Context&, const py::args&);
+
+void define(py::module_& module, const char* name, Call for_float, Call for_double) {
+  module.def(name, [=](bool is_double, int threads, int device, uint64_t stream, bool deterministic,
+                       bool tensor_cores, py::handle allocate, const py::args& values) {
+    Scratch scratch{allocate, {}};
+    const Context context{threads,       device,       reinterpret_cast<void*>(stream),
+                          deterministic, tensor_cores, Scratch::take,
+                          &scratch};
+    (is_double ? for_double : for_float)(context, values);
+  });
+}
+
+// The CPU back ends that this processor can run, fastest first.
+py::list instruction_sets() {
+  py::list names;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+    names.append("avx512");
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) names.append("avx2");
+#endif
+  names.append("baseline");
+  return names;
+}
+
+}  // namespace
+}  // namespace rx
+
+PYBIND11_MODULE(kernels, module) {
+  using namespace rx;
+#define RX_BIND(name, Arguments) \
+  define(module, #name, call<Arguments<float>, name<float>>, call<Arguments<double>, name<double>>);
+  RX_KERNELS(RX_BIND)
+  module.def("describe_build", describe_build);
+  module.def("instruction_sets", instruction_sets);
+}

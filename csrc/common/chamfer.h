@@ -1,0 +1,29 @@
+// The Chamfer distance's reduction over one cloud's points.
+#pragma once
+
+#include "common/geometry.h"
+
+namespace rx {
+
+enum class Reduction : int64_t { kMean, kSum, kMax };
+
+// A partial reduction. Merge partials in a fixed order, and the result is repeatable.
+struct ChamferTotal {
+  double sum = 0, largest = -1;
+  int64_t worst = -1;  // where `largest` is; of equals, the lowest index
+
+  RX_SHARED void merge(const ChamferTotal& other) {
+    sum += other.sum;
+    if (other.largest > largest || (other.largest == largest && other.worst < worst))
+      largest = other.largest, worst = other.worst;
+  }
+  RX_SHARED void add(double distance, int64_t i) { merge({distance, distance, i}); }
+
+  // NaN when there were no points or a distance was NaN.
+  RX_SHARED double result(Reduction reduction, int64_t count) const {
+    if (count == 0 || sum != sum) return not_a_number<double>();
+    return reduction == Reduction::kMax ? largest : reduction == Reduction::kSum ? sum : sum / count;
+  }
+};
+
+}  // namespace rx

@@ -1,0 +1,135 @@
+// Points, clouds and distances. S is a scalar, or on the CPU a vector of scalars.
+// Every device computes a distance with these operations in this order, so all agree to the bit.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#include "common/context.h"
+
+namespace rx {
+
+// The operations that have no operator. cpu/simd.h specialises this for its vectors.
+template <class S>
+struct Math {
+  using Scalar = S;
+  static RX_SHARED S fma(S a, S b, S c) { return std::fma(a, b, c); }
+  static RX_SHARED S sqrt(S a) { return std::sqrt(a); }
+};
+
+template <class T>
+RX_SHARED T infinity() {
+  return T(INFINITY);
+}
+
+template <class T>
+RX_SHARED T not_a_number() {
+  return T(NAN);
+}
+
+template <class S>
+RX_SHARED S magnitude(S a) {
+  return a < 0 ? -a : a;
+}
+
+// Unlike max(a, 0), this keeps a NaN.
+template <class S>
+RX_SHARED S relu(S a) {
+  return S{} > a ? S{} : a;
+}
+
+template <class T>
+RX_SHARED bool is_finite(T a) {
+  return a - a == 0;
+}
+
+template <class S>
+struct Vec3 {
+  S x, y, z;
+
+  RX_SHARED Vec3 operator+(const Vec3& o) const { return {x + o.x, y + o.y, z + o.z}; }
+  RX_SHARED Vec3 operator-(const Vec3& o) const { return {x - o.x, y - o.y, z - o.z}; }
+  RX_SHARED Vec3 operator*(S s) const { return {x * s, y * s, z * s}; }
+  RX_SHARED S operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
+};
+
+template <class T>
+RX_SHARED Vec3<T> load_point(const T* xyz, int64_t i) {
+  return {xyz[3 * i], xyz[3 * i + 1], xyz[3 * i + 2]};
+}
+
+template <class T>
+RX_SHARED void store_point(T* xyz, int64_t i, Vec3<T> p) {
+  xyz[3 * i] = p.x, xyz[3 * i + 1] = p.y, xyz[3 * i + 2] = p.z;
+}
+
+template <class T>
+RX_SHARED bool is_finite(Vec3<T> p) {
+  return (p.x - p.x) + (p.y - p.y) + (p.z - p.z) == 0;
+}
+
+template <class S>
+RX_SHARED S dot(const Vec3<S>& a, const Vec3<S>& b) {
+  return Math<S>::fma(a.z, b.z, Math<S>::fma(a.y, b.y, a.x * b.x));
+}
+
+template <class S>
+RX_SHARED S squared_distance(const Vec3<S>& a, const Vec3<S>& b) {
+  const Vec3<S> d = a - b;
+  return dot(d, d);
+}
+
+template <class S>
+struct Box {
+  Vec3<S> low, high;
+};
+
+// The gap between two intervals: 0 where they overlap, and never NaN.
+template <class S>
+RX_SHARED S gap(S low, S high, S other_low, S other_high) {
+  return greater(greater(S{}, low - other_high), other_low - high);
+}
+
+// Rounding is monotonic, so this never exceeds the computed squared_distance of a point in one box
+// to a point in the other, and skipping by it is exact.
+template <class S>
+RX_SHARED S squared_distance(const Box<S>& a, const Box<S>& b) {
+  const Vec3<S> d{gap(a.low.x, a.high.x, b.low.x, b.high.x),
+                  gap(a.low.y, a.high.y, b.low.y, b.high.y),
+                  gap(a.low.z, a.high.z, b.low.z, b.high.z)};
+  return dot(d, d);
+}
+
+template <class To, class From>
+RX_SHARED To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// A squared distance's bits order as the distance does, with every NaN equal and after infinity.
+template <class T>
+using Key = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+template <class T>
+constexpr Key<T> kNanKey = Key<T>(sizeof(T) == 4 ? 0x7fc00000ull : 0x7ff8000000000000ull);
+
+template <class T>
+RX_SHARED Key<T> distance_key(T squared) {
+  return lesser(bit_cast<Key<T>>(squared), Key<T>{kNanKey<T>});
+}
+
+// A padded batch of clouds, [batch, size, 3]. size is below 2^31.
+template <class T>
+struct Cloud {
+  const T* xyz;
+  const int64_t* lengths;  // [batch], or null when nothing is padding
+  int64_t size;
+
+  RX_SHARED int64_t length(int64_t b) const { return valid_length(lengths, b, size); }
+  RX_SHARED Vec3<T> point(int64_t b, int64_t i) const { return load_point(xyz, b * size + i); }
+};
+
+}  // namespace rx
