@@ -24,7 +24,8 @@ find_package(pybind11 CONFIG REQUIRED)
 
 include_directories(csrc)
 # The compiler must not fuse multiplies and adds on its own: distances agree to the bit everywhere.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-ffp-contract=off;-fno-math-errno>")
+set(host_flags -Wall -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>")
 if(RICONV_EXT_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)

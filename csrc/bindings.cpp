@@ -51,7 +51,7 @@ using Call = void (*)(const Context&, const py::args&);
 void define(py::module_& module, const char* name, Call for_float, Call for_double) {
   module.def(name, [=](bool is_double, int threads, int device, uint64_t stream, bool deterministic,
                        bool tensor_cores, py::handle allocate, const py::args& values) {
-    Scratch scratch{allocate, {}};
+    Scratch scratch{allocate, py::list()};
     const Context context{threads,       device,       reinterpret_cast<void*>(stream),
                           deterministic, tensor_cores, Scratch::take,
                           &scratch};

@@ -122,10 +122,12 @@ struct Bins {
   int64_t k, count;
 
   // Users can make their own offsets, so each is clamped. A bin that ends before it starts is empty.
-  RX_SHARED int edge(int64_t query, int64_t bin) const {
-    return int(clamp(offsets[query * (count + 1) + bin], 0, k));
+  RX_SHARED int filled(int64_t query) const {
+    return int(clamp(offsets[query * (count + 1) + count], 0, k));
   }
-  RX_SHARED int filled(int64_t query) const { return edge(query, count); }
+  RX_SHARED int edge(int64_t query, int64_t bin) const {
+    return int(clamp(offsets[query * (count + 1) + bin], 0, filled(query)));
+  }
 };
 
 // The largest value in each bin, the first of equals; a NaN beats any number. Slots whose index is
@@ -138,7 +140,18 @@ struct BinPool {
   Bins bins;
   T* pooled;         // [bins.queries, bins.count, channels]
   int32_t* winners;  // the same: the winning row of the query's cloud
+
+  RX_SHARED int64_t cloud_of(int64_t query) const { return query / (bins.queries / batch); }
+  RX_SHARED int32_t row(int64_t query, int slot) const {
+    const int64_t i = indices ? indices[query * bins.k + slot] : slot;
+    return i >= 0 && i < size ? int32_t(i) : -1;
+  }
 };
+
+template <class T>
+RX_SHARED bool beats(T value, T best) {
+  return !(value <= best) && best == best;
+}
 
 template <class T>
 struct BinPoolBackward {
@@ -158,6 +171,8 @@ struct Rows {
   const T* features;  // [bins.queries, bins.k, width]
   int64_t width;      // 1 to kMaxLiftWidth
   Bins bins;          // k is at most kMaxLiftSlots
+
+  RX_SHARED const T* of(int64_t query) const { return features + query * bins.k * width; }
 };
 
 // The sum over real rows of [x; 1] [x; 1]^T, accurate even where x's mean dwarfs its spread.
@@ -183,6 +198,10 @@ struct HiddenMomentsBackward {
   const double* grad_moments;
   double* grad_hidden;
   T* grad_features;  // as features, 0 in spare rows; or null
+
+  RX_SHARED double slope(int i, int j) const {
+    return grad_moments[i * (kHidden + 1) + j] + grad_moments[j * (kHidden + 1) + i];
+  }
 };
 
 // The lift's largest output in each bin, the first of equals. Where that is 0, or the bin is empty,
@@ -219,7 +238,7 @@ struct NormedLinear {
 
 // The two as one affine map.
 template <class T>
-struct Fold {
+struct AbsorbNorm {
   NormedLinear<T> layer;
   Running<T> running;
   double* folded;      // [channels, width + 1]
@@ -227,7 +246,7 @@ struct Fold {
 };
 
 template <class T>
-struct FoldBackward {
+struct AbsorbNormBackward {
   NormedLinear<T> layer;
   const double* statistics;
   const double* grad_folded;
@@ -268,7 +287,7 @@ struct ChannelSums {
   double* sums;  // [2 * channels + 1]: over real rows, of x, of x^2, then of 1
 };
 
-// relu(normalize(x, T(mean), T(gain * inverse_deviation), bias)), and 0 for padding.
+// relu(normalize(x)), and 0 for padding.
 template <class T>
 struct NormRelu {
   Table<T> input;
@@ -292,6 +311,12 @@ struct NormReluSums {
   const double* statistics;
   const T* grad_output;
   T* grad_norm;  // [2, channels]: the gain's gradient, then the bias's
+
+  // From the sums of g (x - mean) and of g, where g has passed the ReLU.
+  RX_SHARED void finish(int64_t c, double centered, double plain) const {
+    grad_norm[c] = centered * Statistics::load(statistics, input.channels, c).inverse_deviation(norm.eps);
+    grad_norm[input.channels + c] = plain;
+  }
 };
 
 template <class T>
@@ -300,8 +325,15 @@ struct NormReluBackward {
   Norm<T> norm;
   const double* statistics;
   const T* grad_output;
-  const T* grad_norm;  // over all ranks; null in evaluation, where NormGradient is 0
+  const T* grad_norm;  // over all ranks; null in evaluation
   T* grad_input;       // 0 for padding
+
+  RX_SHARED NormGradient gradient_of(int64_t c) const {
+    if (!grad_norm) return {0, 0};
+    const Statistics s = Statistics::load(statistics, input.channels, c);
+    const double share = -norm.scale(s, c) / greater(statistics[2 * input.channels], 1.0);
+    return {share * grad_norm[c] * s.inverse_deviation(norm.eps), share * grad_norm[input.channels + c]};
+  }
 };
 
 // The eigenvectors of symmetric 3 x 3 matrices, largest eigenvalue first.
@@ -328,8 +360,8 @@ struct PrincipalFrame {
   X(hidden_moments_backward, HiddenMomentsBackward)  \
   X(lift_pool, LiftPool)                             \
   X(lift_pool_backward, LiftPoolBackward)            \
-  X(fold, Fold)                                      \
-  X(fold_backward, FoldBackward)                     \
+  X(absorb_norm, AbsorbNorm)                                      \
+  X(absorb_norm_backward, AbsorbNormBackward)                     \
   X(track_statistics, TrackStatistics)               \
   X(channel_sums, ChannelSums)                       \
   X(norm_relu, NormRelu)                             \

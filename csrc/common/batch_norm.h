@@ -27,6 +27,10 @@ struct Norm {
   const T* gain;  // [channels], torch's `weight`
   const T* bias;  // [channels]
   double eps;
+
+  RX_SHARED double scale(const Statistics& s, int64_t c) const {
+    return gain[c] * s.inverse_deviation(eps);
+  }
 };
 
 // The statistics that evaluation uses; unread in training.
@@ -38,21 +42,25 @@ struct Running {
   RX_SHARED Statistics operator[](int64_t c) const { return {mean[c], variance[c]}; }
 };
 
-// The output before ReLU. The forward and backward passes must agree on its sign to the bit.
-template <class S>
-RX_SHARED S normalize(S x, S mean, S scale, S bias) {
-  return Math<S>::fma(x - mean, scale, bias);
+// The output before ReLU. The forward and backward passes must agree on its sign.
+template <class T>
+RX_SHARED T normalize(T x, T mean, T scale, T bias) {
+  return (x - mean) * scale + bias;
 }
 
-// The input's gradient is scale * g + slope * (x - mean) + offset, where g has passed the ReLU.
+template <class T>
+RX_SHARED T through_relu(T grad, T before_relu) {
+  return before_relu <= 0 ? T(0) : grad;
+}
+
+// What the batch's statistics add to the gradient of one channel's inputs.
 struct NormGradient {
   double slope, offset;
-
-  static RX_SHARED NormGradient from_sums(double grad_gain, double grad_bias, double scale,
-                                          double inverse_deviation, double count) {
-    const double share = -scale / greater(count, 1.0);
-    return {share * grad_gain * inverse_deviation, share * grad_bias};
-  }
 };
+
+template <class T>
+RX_SHARED T norm_relu_gradient(T grad, T x, T mean, T scale, T bias, T slope, T offset) {
+  return scale * through_relu(grad, normalize(x, mean, scale, bias)) + (slope * (x - mean) + offset);
+}
 
 }  // namespace rx

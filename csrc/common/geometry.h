@@ -13,7 +13,6 @@ namespace rx {
 // The operations that have no operator. cpu/simd.h specialises this for its vectors.
 template <class S>
 struct Math {
-  using Scalar = S;
   static RX_SHARED S fma(S a, S b, S c) { return std::fma(a, b, c); }
   static RX_SHARED S sqrt(S a) { return std::sqrt(a); }
 };
@@ -33,10 +32,10 @@ RX_SHARED S magnitude(S a) {
   return a < 0 ? -a : a;
 }
 
-// Unlike max(a, 0), this keeps a NaN.
+// With its arguments in this order, a NaN stays.
 template <class S>
 RX_SHARED S relu(S a) {
-  return S{} > a ? S{} : a;
+  return greater(a, S{});
 }
 
 template <class T>

@@ -13,5 +13,7 @@ endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -march=haswell -mtune=skylake)
-  add_instruction_set(avx512 -march=skylake-avx512 -mprefer-vector-width=512)
+  # GCC 12 warns about its own AVX-512 header.
+  add_instruction_set(avx512 -march=skylake-avx512 -mprefer-vector-width=512
+                      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
 endif()

@@ -1,0 +1,101 @@
+// Bin max-pooling. A strip of channels keeps its maxima and winners in registers while the bin's
+// rows go by. Backward, a thread owns a cloud's strip of channels, so no two add to one address.
+#include <algorithm>
+
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+#include "kernels.h"
+
+namespace rx {
+namespace {
+
+// Pools kVectors vectors of channels over at least one row.
+template <int kVectors, class T>
+RX_SHARED void pool_strip(const T* values, int64_t channels, const int32_t* rows, int count,
+                          T* pooled, int32_t* winners) {
+  constexpr int W = kLanes<T>;
+  Vec<T> best[kVectors];
+  Vec<Int<T>> winner[kVectors];
+  for (int v = 0; v < kVectors; ++v)
+    best[v] = load(values + rows[0] * channels + v * W), winner[v] = splat<Int<T>>(rows[0]);
+  for (int j = 1; j < count; ++j) {
+    const auto row = splat<Int<T>>(rows[j]);
+    for (int v = 0; v < kVectors; ++v) {
+      const Vec<T> value = load(values + rows[j] * channels + v * W);
+      const auto keep = (value <= best[v]) | (best[v] != best[v]);
+      best[v] = keep ? best[v] : value, winner[v] = keep ? winner[v] : row;
+    }
+  }
+  for (int v = 0; v < kVectors; ++v) {
+    store(pooled + v * W, best[v]);
+    for (int lane = 0; lane < W; ++lane) winners[v * W + lane] = winner[v][lane];
+  }
+}
+
+template <class T>
+void pool_bin(const T* values, int64_t channels, const int32_t* rows, int count, T* pooled,
+              int32_t* winners) {
+  constexpr int W = kLanes<T>;
+  if (count == 0) {
+    std::fill_n(pooled, channels, 0), std::fill_n(winners, channels, -1);
+  } else if (channels >= W) {
+    int64_t c = 0;
+    for (; c + 4 * W <= channels; c += 4 * W)
+      pool_strip<4>(values + c, channels, rows, count, pooled + c, winners + c);
+    for (; c < channels; c += W) {
+      const int64_t at = lesser(c, channels - W);  // the last strip may overlap
+      pool_strip<1>(values + at, channels, rows, count, pooled + at, winners + at);
+    }
+  } else {
+    for (int64_t c = 0; c < channels; ++c) {
+      T best = values[rows[0] * channels + c];
+      int32_t winner = rows[0];
+      for (int j = 1; j < count; ++j)
+        if (const T value = values[rows[j] * channels + c]; beats(value, best))
+          best = value, winner = rows[j];
+      pooled[c] = best, winners[c] = winner;
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void bin_pool(const Context& context, const BinPool<T>& args) {
+  const Bins& bins = args.bins;
+  const int64_t grain = 16384 / (bins.k * args.channels + 1);
+  parallel_ranges(context.threads, bins.queries, grain, [&](int64_t begin, int64_t end) {
+    const Buffer<int32_t> rows(bins.k);
+    for (int64_t q = begin; q < end; ++q) {
+      const T* values = args.values + args.cloud_of(q) * args.size * args.channels;
+      for (int64_t s = 0; s < bins.count; ++s) {
+        int count = 0;
+        for (int j = bins.edge(q, s), stop = bins.edge(q, s + 1); j < stop; ++j)
+          count += (rows[count] = args.row(q, j)) >= 0;
+        const int64_t at = (q * bins.count + s) * args.channels;
+        pool_bin(values, args.channels, rows.get(), count, args.pooled + at, args.winners + at);
+      }
+    }
+  });
+}
+RX_INSTANTIATE(bin_pool, BinPool)
+
+template <class T>
+void bin_pool_backward(const Context& context, const BinPoolBackward<T>& args) {
+  const int64_t channels = args.channels;
+  parallel_clouds(context.threads, args.batch, [&](int64_t b, int threads) {
+    T* const grad = args.grad_values + b * args.size * channels;
+    std::fill_n(grad, args.size * channels, 0);
+    const int64_t strips = lesser<int64_t>(threads, channels / 16 + 1);
+    parallel_for(threads, strips, [&](int64_t strip) {
+      const int64_t begin = channels * strip / strips, end = channels * (strip + 1) / strips;
+      for (int64_t cell = b * args.cells; cell < (b + 1) * args.cells; ++cell)
+        for (int64_t c = begin; c < end; ++c)
+          if (const int32_t row = args.winners[cell * channels + c]; row >= 0)
+            grad[row * channels + c] += args.grad_pooled[cell * channels + c];
+    });
+  });
+}
+RX_INSTANTIATE(bin_pool_backward, BinPoolBackward)
+
+}  // namespace rx

@@ -1,0 +1,157 @@
+// Farthest point sampling. Each sample depends on the last, so a cloud is one thread's work.
+//
+// A small cloud is swept whole for each sample; the sweep keeps only each lane's maximum and its
+// chunk, and the index is recovered from that one chunk. In a large cloud each child of the Tree
+// remembers its farthest point, and a sample opens only the children that it could bring closer.
+#include <algorithm>
+#include <limits>
+
+#include "cpu/parallel.h"
+#include "cpu/tree.h"
+#include "kernels.h"
+
+namespace rx {
+namespace {
+
+constexpr int kTaken = -1;  // below every distance
+
+template <class T>
+void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t count, int64_t* out) {
+  using I = Int<T>;
+  constexpr int W = kLanes<T>, kChunk = lesser(8 * W, 64);
+  const int64_t size = cloud.length(b), padded = round_up(size, kChunk);
+  const Columns<T> columns(cloud, b, kChunk, 0);
+  const auto points = columns.view();
+  const Buffer<T> buffer(padded);
+  T* const distances = buffer.get();
+  std::fill(distances, distances + size, infinity<T>());
+  std::fill(distances + size, distances + padded, kTaken);
+
+  for (int64_t s = 0; out[s] = next, ++s < count;) {
+    distances[next] = kTaken;
+    const auto sample = splat(points.point(next));
+    Vec<T> best = splat<T>(kTaken);
+    Vec<I> where{};
+    for (int64_t chunk = 0; chunk < padded; chunk += kChunk) {
+      Vec<T> most;
+      for (int j = 0; j < kChunk; j += W) {
+        const Vec<T> d =
+            lesser(load(distances + chunk + j), squared_distance(points.points(chunk + j), sample));
+        store(distances + chunk + j, d);
+        most = j ? greater(most, d) : d;
+      }
+      where = most > best ? splat<I>(chunk) : where;
+      best = greater(best, most);
+    }
+    const Vec<T> top = splat(lane_max(best));
+    const int64_t chunk = lane_min(best == top ? where : splat(std::numeric_limits<I>::max()));
+    uint64_t equal = 0;
+    for (int j = 0; j < kChunk; j += W) equal |= uint64_t{bits_of(load(distances + chunk + j) == top)} << j;
+    next = chunk + __builtin_ctzll(equal);
+  }
+}
+
+template <class T>
+class TreeSampler {
+ public:
+  using I = Int<T>;
+  static constexpr int W = kLanes<T>, kFan = Tree<T>::kFan, kLeaf = Tree<T>::kLeaf;
+
+  explicit TreeSampler(const Tree<T>& tree)
+      : tree_(tree), distances_(tree.slots()), children_(tree.node_count()) {}
+
+  // Takes a point, and returns the index of the one that is now farthest.
+  template <bool kFirst>
+  int64_t take(int64_t index, Vec3<T> point) {
+    return update_node<kFirst>(0, splat(point), index).index;
+  }
+
+ private:
+  struct Farthest {
+    T distance;
+    I index;
+  };
+  struct Children {
+    T distances[kFan];
+    I indices[kFan];
+  };
+
+  template <int kCount>
+  static RX_SHARED Farthest farthest_of(const Vec<T>* distances, const I* indices) {
+    Vec<T> most = distances[0];
+    for (int v = 1; v < kCount / W; ++v) most = greater(most, distances[v]);
+    const T top = lane_max(most);
+    Vec<I> lowest = splat(std::numeric_limits<I>::max());
+    for (int v = 0; v < kCount / W; ++v)
+      lowest = distances[v] == splat(top) ? lesser(lowest, load(indices + v * W)) : lowest;
+    return {top, lane_min(lowest)};
+  }
+
+  template <bool kFirst>
+  RX_SHARED Farthest update_leaf(int64_t first, int size, const Vec3<Vec<T>>& sample, I taken) {
+    Vec<T> distances[kLeaf / W];
+    for (int i = 0; i < kLeaf; i += W) {
+      const Vec<T> before = load(&distances_[first + i]);
+      const auto real = lane_numbers<I>() < splat<I>(size - i);
+      Vec<T> d = lesser(kFirst ? splat(infinity<T>()) : before,
+                        squared_distance(tree_.view().points(first + i), sample));
+      d = load(tree_.indices() + first + i) == splat(taken) ? splat<T>(kTaken) : d;
+      store(&distances_[first + i], real ? d : before);
+      distances[i / W] = real ? d : splat<T>(kTaken - 1);
+    }
+    return farthest_of<kLeaf>(distances, tree_.indices() + first);
+  }
+
+  template <bool kFirst>
+  Farthest update_node(int64_t number, const Vec3<Vec<T>>& sample, I taken) {
+    const auto& node = tree_.node(number);
+    Children& known = children_[number];
+    uint32_t stale = 0;
+    for (int c = 0; c < kFan; c += W) {
+      if (kFirst) store(known.distances + c, splat<T>(kTaken - 1)), store(known.indices + c, Vec<I>{});
+      const auto closer = node.distances(sample, c) < load(known.distances + c);
+      stale |= (kFirst ? ~0u : bits_of(closer) | bits_of(load(known.indices + c) == splat(taken))) << c;
+    }
+    for (stale &= low_bits(node.children); stale; stale &= stale - 1) {
+      const int c = __builtin_ctz(stale);
+      const Farthest now = node.size[c] > kLeaf
+                               ? update_node<kFirst>(node.first[c], sample, taken)
+                               : update_leaf<kFirst>(node.first[c], node.size[c], sample, taken);
+      known.distances[c] = now.distance, known.indices[c] = now.index;
+    }
+    Vec<T> distances[kFan / W];
+    for (int c = 0; c < kFan; c += W) distances[c / W] = load(known.distances + c);
+    return farthest_of<kFan>(distances, known.indices);
+  }
+
+  const Tree<T>& tree_;
+  Buffer<T> distances_;
+  Buffer<Children> children_;
+};
+
+// A tree costs about 100 sweeps to build, and then a sample as much as sweeping 2,500 points.
+bool tree_pays(int64_t size, int64_t count) { return count * (size - 2500) > 100 * size; }
+
+}  // namespace
+
+template <class T>
+void farthest_point_sample(const Context& context, const FarthestPointSample<T>& args) {
+  const auto sample = [&](int64_t b, int threads) {
+    const int64_t size = args.points.length(b), count = lesser(args.count, size);
+    int64_t* const out = args.indices + b * args.count;
+    std::fill(out + count, out + args.count, -1);
+    if (count == 0) return;
+    if (!tree_pays(size, count)) return sample_by_sweeping(args.points, b, args.first(b), count, out);
+    const Tree<T> tree(args.points, b, threads);
+    TreeSampler<T> sampler(tree);
+    out[0] = args.first(b);
+    out[1] = sampler.template take<true>(out[0], args.points.point(b, out[0]));
+    for (int64_t s = 2; s < count; ++s)
+      out[s] = sampler.template take<false>(out[s - 1], args.points.point(b, out[s - 1]));
+  };
+  if (args.batch == 1) sample(0, context.threads);
+  else parallel_for(context.threads, args.batch, [&](int64_t b) { sample(b, 1); });
+}
+RX_INSTANTIATE(farthest_point_sample, FarthestPointSample)
+
+}  // namespace rx

@@ -1,0 +1,277 @@
+// The vector type that the CPU kernels are written over. The compiler's flags pick its width.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "common/geometry.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace rx {
+
+#if defined(__AVX512F__)
+#define RX_X86(name) _mm512_##name
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+#define RX_X86(name) _mm256_##name
+constexpr int kVectorBytes = 32;
+#else
+#if defined(__x86_64__)
+#define RX_X86(name) _mm_##name
+#endif
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kVectorBytes)));
+};
+template <class T>
+using Vec = typename VectorOf<T>::type;
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+// The integer as wide as T: an index, or a distance_key, in the lane beside a T.
+template <class T>
+using Int = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+
+template <class T>
+RX_SHARED Vec<T> load(const T* from) {
+  Vec<T> v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class T>
+RX_SHARED void store(T* to, Vec<T> v) {
+  typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
+RX_SHARED Vec<T> splat(T value) {
+  return value - Vec<T>{};
+}
+
+template <class T>
+RX_SHARED Vec3<Vec<T>> splat(Vec3<T> p) {
+  return {splat(p.x), splat(p.y), splat(p.z)};
+}
+
+template <class I>
+RX_SHARED Vec<I> lane_numbers() {
+  static constexpr I kNumbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers);
+}
+
+template <class T>
+struct VectorMath {
+  using V = Vec<T>;
+  static RX_SHARED V fma(V a, V b, V c) {
+#if defined(__FMA__)
+    if constexpr (sizeof(T) == 4) return RX_X86(fmadd_ps)(a, b, c);
+    else return RX_X86(fmadd_pd)(a, b, c);
+#elif defined(__aarch64__)
+    if constexpr (sizeof(T) == 4) return vfmaq_f32(c, a, b);
+    else return vfmaq_f64(c, a, b);
+#else
+    for (int i = 0; i < kLanes<T>; ++i) c[i] = std::fma(a[i], b[i], c[i]);
+    return c;
+#endif
+  }
+  static RX_SHARED V sqrt(V a) {
+    for (int i = 0; i < kLanes<T>; ++i) a[i] = std::sqrt(a[i]);
+    return a;
+  }
+};
+template <>
+struct Math<Vec<float>> : VectorMath<float> {};
+template <>
+struct Math<Vec<double>> : VectorMath<double> {};
+
+// For sums whose last bit is free: processors without FMA need not imitate it.
+template <class V>
+RX_SHARED V multiply_add(V a, V b, V c) {
+#if defined(__FMA__) || defined(__aarch64__)
+  return Math<V>::fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+#ifdef RX_X86
+// Compilers do not reliably find these instructions, though they mean the same, NaN included.
+#define RX_EXTREME(name, T, instruction)     \
+  template <>                                \
+  RX_SHARED Vec<T> name(Vec<T> a, Vec<T> b) { \
+    return RX_X86(instruction)(b, a);        \
+  }
+RX_EXTREME(lesser, float, min_ps)
+RX_EXTREME(lesser, double, min_pd)
+RX_EXTREME(greater, float, max_ps)
+RX_EXTREME(greater, double, max_pd)
+#undef RX_EXTREME
+#endif
+
+// One bit for each lane where a comparison held.
+template <class Mask>
+RX_SHARED uint32_t bits_of(Mask mask) {
+  constexpr int kWidth = sizeof(mask[0]);
+#if defined(__AVX512F__)
+  if constexpr (kWidth == 4) return _mm512_movepi32_mask(__m512i(mask));
+  else return _mm512_movepi64_mask(__m512i(mask));
+#elif defined(RX_X86)
+  if constexpr (kWidth == 4) return RX_X86(movemask_ps)(Vec<float>(mask));
+  else return RX_X86(movemask_pd)(Vec<double>(mask));
+#else
+  uint32_t bits = 0;
+  for (int i = 0; i < kVectorBytes / kWidth; ++i) bits |= mask[i] & (1u << i);
+  return bits;
+#endif
+}
+
+RX_SHARED uint64_t low_bits(int count) { return (uint64_t{1} << count) - 1; }
+
+// Row `bits` lists the 32-bit words of the lanes whose bit is set, and then the others.
+template <int kCount, int kWords>
+constexpr auto make_partition_table() {
+  std::array<std::array<int32_t, kCount * kWords>, 1 << kCount> table{};
+  for (int bits = 0; bits < 1 << kCount; ++bits)
+    for (int wanted = 1, at = 0; wanted >= 0; --wanted)
+      for (int word = 0; word < kCount * kWords; ++word)
+        if ((bits >> (word / kWords) & 1) == wanted) table[bits][at++] = word;
+  return table;
+}
+
+// Moves the lanes whose bit is set to the front and the others to the back, each in order.
+template <class V>
+RX_SHARED V partition_lanes(V v, uint32_t bits) {
+  constexpr int kWords = sizeof(v[0]) / 4, kCount = kVectorBytes / sizeof(v[0]);
+#if defined(__AVX512F__)
+  const __m512i all = __m512i(v);
+  const uint32_t back = ~low_bits(__builtin_popcount(bits));
+  if constexpr (kCount == 16)
+    return V(_mm512_mask_expand_epi32(_mm512_maskz_compress_epi32(bits, all), back,
+                                      _mm512_maskz_compress_epi32(~bits, all)));
+  else
+    return V(_mm512_mask_expand_epi64(_mm512_maskz_compress_epi64(bits, all), back,
+                                      _mm512_maskz_compress_epi64(~bits, all)));
+  (void)kWords;
+#else
+  alignas(64) static constexpr auto kTable = make_partition_table<kCount, kWords>();
+#if defined(__AVX2__)
+  return V(_mm256_permutevar8x32_epi32(__m256i(v), __m256i(load(kTable[bits].data()))));
+#else
+  const auto words = Vec<int32_t>(v);
+  const auto& from = kTable[bits];
+  return V(Vec<int32_t>{words[from[0]], words[from[1]], words[from[2]], words[from[3]]});
+#endif
+#endif
+}
+
+template <int kStep, class V, std::size_t... kLane>
+RX_SHARED V swap_lanes(V v, std::index_sequence<kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(v, v, (kLane ^ kStep)...);
+#else
+  return __builtin_shuffle(v, decltype(v < v){(kLane ^ kStep)...});
+#endif
+}
+
+// Combines the lanes pairwise, leaving the result in every one.
+template <int kStep = 1, class V, class Combine>
+RX_SHARED V across_lanes(V v, Combine combine) {
+  constexpr int kCount = kVectorBytes / sizeof(v[0]);
+  if constexpr (kStep == kCount) return v;
+  else
+    return across_lanes<2 * kStep>(
+        combine(v, swap_lanes<kStep>(v, std::make_index_sequence<kCount>{})), combine);
+}
+
+template <class V>
+RX_SHARED auto lane_min(V v) {
+  return across_lanes(v, [](V a, V b) { return lesser(a, b); })[0];
+}
+
+template <class V>
+RX_SHARED auto lane_max(V v) {
+  return across_lanes(v, [](V a, V b) { return greater(a, b); })[0];
+}
+
+template <class V>
+RX_SHARED auto lane_sum(V v) {
+  return across_lanes(v, [](V a, V b) { return a + b; })[0];
+}
+
+// distance_key of every lane. Keys are below the sign bit, so they compare as signed integers.
+template <class T>
+RX_SHARED Vec<Int<T>> distance_keys(Vec<T> squared) {
+  return Vec<Int<T>>(lesser(Vec<Key<T>>(squared), splat(kNanKey<T>)));
+}
+
+template <class T>
+RX_SHARED bool are_finite(const T* values, int64_t count) {
+  int faults = 0;
+  for (int64_t i = 0; i < count; ++i) faults |= !is_finite(values[i]);
+  return !faults;
+}
+
+// Uninitialised, aligned memory, with room past the end for the last vectors of a loop.
+template <class U>
+class Buffer {
+ public:
+  static constexpr int kSlack = 64;
+
+  explicit Buffer(int64_t size)
+      : data_(static_cast<U*>(operator new((size + kSlack) * sizeof(U), kAlignment))) {}
+  U* get() const { return data_.get(); }
+  U& operator[](int64_t i) const { return data_.get()[i]; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  struct Free {
+    void operator()(U* data) const { operator delete(data, kAlignment); }
+  };
+  std::unique_ptr<U, Free> data_;
+};
+
+// Points with each coordinate in an array of its own.
+template <class T>
+class Columns {
+ public:
+  // The stride staggers the arrays, which at a power of two would share cache sets.
+  explicit Columns(int64_t size) : stride_(round_up(size, 64) + 80), data_(3 * stride_) {}
+
+  // A cloud's real points, followed by `filler` up to a multiple of `multiple`.
+  Columns(const Cloud<T>& cloud, int64_t b, int multiple, T filler)
+      : Columns(round_up(cloud.length(b), multiple)) {
+    const int64_t length = cloud.length(b);
+    for (int64_t i = 0; i < length; ++i) set(i, cloud.point(b, i));
+    for (int64_t i = length; i < round_up(length, multiple); ++i) set(i, {filler, filler, filler});
+  }
+
+  // A copy that a hot loop can keep in registers.
+  struct View {
+    const T *x, *y, *z;
+
+    RX_SHARED Vec3<T> point(int64_t i) const { return {x[i], y[i], z[i]}; }
+    RX_SHARED Vec3<Vec<T>> points(int64_t i) const { return {load(x + i), load(y + i), load(z + i)}; }
+  };
+
+  T* axis(int a) const { return data_.get() + a * stride_; }
+  View view() const { return {axis(0), axis(1), axis(2)}; }
+  void set(int64_t i, Vec3<T> p) const { axis(0)[i] = p.x, axis(1)[i] = p.y, axis(2)[i] = p.z; }
+
+ private:
+  int64_t stride_;
+  Buffer<T> data_;
+};
+
+}  // namespace rx

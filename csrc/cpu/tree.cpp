@@ -1,0 +1,162 @@
+#include "cpu/tree.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "cpu/parallel.h"
+
+namespace rx {
+
+// A node has more than kLeaf points and either kFan children or only leaves, which bounds their
+// number. Pages that stay untouched cost nothing.
+template <class T>
+Tree<T>::Tree(const Cloud<T>& cloud, int64_t b, int threads)
+    : half_(round_up(cloud.length(b), 64) + 48),
+      points_(slots()),
+      indices_(slots()),
+      nodes_(half_ / (kFan - 1) + half_ / kLeaf) {
+  const int64_t size = cloud.length(b);
+  if (size < 4096) threads = 1;
+  parallel_ranges(threads, size, 4096, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) points_.set(i, cloud.point(b, i)), indices_[i] = i;
+  });
+  std::vector<Task> level{{0, 0, measure(0, size)}};
+  while (!level.empty()) {
+    // Level by level until there are subtrees for every thread, then each to the bottom.
+    const bool finish = int64_t(level.size()) >= 4 * threads;
+    std::vector<std::vector<Task>> below(level.size());
+    parallel_for(threads, level.size(), [&](int64_t i) {
+      build_node(level[i], below[i]);
+      while (finish && !below[i].empty()) {
+        const Task task = below[i].back();
+        below[i].pop_back();
+        build_node(task, below[i]);
+      }
+    });
+    level.clear();
+    for (const auto& tasks : below) level.insert(level.end(), tasks.begin(), tasks.end());
+  }
+}
+
+// NaN coordinates stay out of the box. Their distances come last, so its bound still holds.
+template <class T>
+auto Tree<T>::measure(int64_t first, int64_t size) const -> Range {
+  constexpr int W = kLanes<T>;
+  const auto extreme = [&](const auto* values, auto worst, auto pick) {
+    auto best = splat(worst);
+    if (size < W)
+      for (int64_t i = 0; i < size; ++i) best = pick(best, splat(values[first + i]));
+    else
+      for (int64_t i = 0; i < size; i += W)
+        best = pick(best, load(values + first + lesser(i, size - W)));
+    return across_lanes(best, pick)[0];
+  };
+  const auto least = [](auto a, auto b) { return lesser(a, b); };
+  const auto most = [](auto a, auto b) { return greater(a, b); };
+  const auto corner = [&](T worst, auto pick) {
+    return Vec3<T>{extreme(points_.axis(0), worst, pick), extreme(points_.axis(1), worst, pick),
+                   extreme(points_.axis(2), worst, pick)};
+  };
+  return {first, size, {corner(infinity<T>(), least), corner(-infinity<T>(), most)},
+          int32_t(extreme(indices(), I{std::numeric_limits<int32_t>::max()}, least))};
+}
+
+// A value above the box's low side and at most its high side, so that neither half is empty.
+template <class T>
+T Tree<T>::choose_cut(const Range& range, int axis) const {
+  const T low = range.box.low[axis], high = range.box.high[axis];
+  const T* values = points_.axis(axis) + range.first;
+  const auto median = [](T a, T b, T c) { return greater(lesser(a, b), lesser(greater(a, b), c)); };
+  const auto median_at = [&](int i) {
+    const int64_t step = range.size / 9;
+    return median(values[i * step], values[(i + 3) * step], values[(i + 6) * step]);
+  };
+  // Near the leaves, the middle gives plumper boxes, and a bad cut costs little.
+  const T cut = range.size <= 8 * kLeaf ? low / 2 + high / 2
+                                        : median(median_at(0), median_at(1), median_at(2));
+  return cut <= low ? std::nextafter(low, high) : cut <= high ? cut : high;
+}
+
+template <class T>
+auto Tree<T>::split(const Range& range) -> std::array<Range, 2> {
+  constexpr int W = kLanes<T>;
+  int axis = -1;
+  T longest = 0;
+  for (int a = 0; a < 3; ++a)
+    if (const T side = range.box.high[a] - range.box.low[a]; side > longest) longest = side, axis = a;
+  if (axis < 0) {  // all one point
+    const int64_t half = range.size / 2;
+    return {measure(range.first, half), measure(range.first + half, range.size - half)};
+  }
+
+  const T cut = choose_cut(range, axis);
+  const int64_t to = range.first + (range.first < half_ ? half_ : -half_);
+  const int64_t end = range.first + range.size;
+  T *const x = points_.axis(0), *const y = points_.axis(1), *const z = points_.axis(2);
+  const T* const keys = points_.axis(axis);
+  I* const ids = indices_.get();
+  int64_t from = range.first, left = to, right = to + range.size;
+  // Each vector is stored whole at both ends; its lanes on the wrong side are overwritten later.
+  for (; from + 2 * W <= end; from += W) {
+    const uint32_t below = bits_of(load(keys + from) < splat(cut));
+    const auto move = [&](auto* column) {
+      const auto lanes = partition_lanes(load(column + from), below);
+      store(column + left, lanes), store(column + right - W, lanes);
+    };
+    move(x), move(y), move(z), move(ids);
+    left += __builtin_popcount(below), right -= W - __builtin_popcount(below);
+  }
+  for (; from < end; ++from) {
+    const int64_t below = keys[from] < cut;
+    right -= 1 - below;
+    const int64_t at = right + (left - right) * below;
+    left += below;
+    x[at] = x[from], y[at] = y[from], z[at] = z[from], ids[at] = ids[from];
+  }
+  return {measure(to, left - to), measure(left, to + range.size - left)};
+}
+
+template <class T>
+void Tree<T>::build_node(const Task& task, std::vector<Task>& more) {
+  Range ranges[kFan] = {task.range};
+  int count = 1;
+  for (; count < kFan; ++count) {
+    Range* largest = std::max_element(
+        ranges, ranges + count, [](const Range& a, const Range& b) { return a.size < b.size; });
+    if (largest->size <= kLeaf) break;
+    std::copy_backward(largest + 1, ranges + count, ranges + count + 1);
+    const auto halves = split(*largest);
+    largest[0] = halves[0], largest[1] = halves[1];
+  }
+  Node& node = nodes_[task.node] = {};
+  node.children = count;
+  for (int c = 0; c < count; ++c) {
+    const Range& range = ranges[c];
+    for (int a = 0; a < 3; ++a) node.low[a][c] = range.box.low[a], node.high[a][c] = range.box.high[a];
+    node.size[c] = range.size, node.lowest[c] = range.lowest;
+    node.first[c] = range.size > kLeaf ? node_count_++ : range.first;
+    if (range.size > kLeaf) more.push_back({node.first[c], task.depth + 1, range});
+  }
+  for (int64_t depth = depth_; depth < task.depth;) depth_.compare_exchange_weak(depth, task.depth);
+}
+
+template <class T>
+auto Tree<T>::leaves() const -> std::vector<Leaf> {
+  std::vector<Leaf> found, stack{{0, kLeaf + 1}};
+  while (!stack.empty()) {
+    const Leaf next = stack.back();
+    stack.pop_back();
+    if (next.size <= kLeaf) {
+      found.push_back(next);
+      continue;
+    }
+    const Node& at = nodes_[next.first];
+    for (int c = at.children - 1; c >= 0; --c) stack.push_back({at.first[c], at.size[c]});
+  }
+  return found;
+}
+
+template class Tree<float>;
+template class Tree<double>;
+
+}  // namespace rx

@@ -1,0 +1,6 @@
+#include "portable/chamfer_backward.h"
+#include "portable/absorb_norm.h"
+#include "portable/group_backward.h"
+#include "portable/knn_backward.h"
+#include "portable/principal_frame.h"
+#include "portable/track_statistics.h"

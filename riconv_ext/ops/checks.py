@@ -1,0 +1,99 @@
+"""Argument checks. Kernels trust their arguments, so every public op passes through these."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+MAX_POINTS = 2**31 - 2**16  # kernels index within a cloud in 32 bits, and round sizes up to tiles
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Kernels work in float64 or float32, never below."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def widen(values: Tensor) -> Tensor:
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+
+def tensor(
+    name: str,
+    value: Tensor,
+    shape: tuple[int | str, ...],
+    like: Tensor | None = None,
+    *,
+    integer: bool = False,
+) -> None:
+    """In `shape`, a number must match and a letter stands for any size."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+    if not _fits(value.shape, shape):
+        swapped = value.dim() == 3 and _fits(value.transpose(1, 2).shape, shape)
+        unbatched = value.dim() > 0 and _fits((1, *value.shape), shape)
+        hint = f"; did you mean {name}.transpose(1, 2)?" if swapped else ""
+        hint = f"; for one cloud, pass {name}[None]" if unbatched else hint
+        expected = ", ".join(map(str, shape))
+        raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}{hint}")
+    if not (value.dtype in _INTEGERS if integer else value.is_floating_point()):
+        kind = "an integer" if integer else "a floating-point"
+        raise TypeError(f"{name} must have {kind} dtype, not {value.dtype}")
+    if like is not None and value.device != like.device:
+        raise ValueError(f"{name} must be on {like.device}, like the others, not {value.device}")
+
+
+def _fits(actual: tuple[int, ...], shape: tuple[int | str, ...]) -> bool:
+    if len(actual) != len(shape):
+        return False
+    for size, wanted in zip(actual, shape, strict=True):
+        if not isinstance(wanted, str) and size != wanted:
+            return False
+    return True
+
+
+def cloud(name: str, points: Tensor, like: Tensor | None = None) -> Tensor:
+    """Returns the points in their working precision."""
+    tensor(name, points, ("B" if like is None else like.shape[0], "N", 3), like)
+    if points.shape[1] > MAX_POINTS:
+        raise ValueError(f"{name} has {points.shape[1]} points a cloud; the most is {MAX_POINTS}")
+    if like is not None and working_dtype(points.dtype) != like.dtype:
+        raise TypeError(f"{name} must be {like.dtype}, like the other cloud, not {points.dtype}")
+    return widen(points)
+
+
+def per_cloud(name: str, values: Tensor | None, like: Tensor) -> Tensor | None:
+    """Lengths or starts, as int64."""
+    if values is None:
+        return None
+    tensor(name, values, (like.shape[0],), like, integer=True)
+    return values.long()
+
+
+def count(name: str, value: int, least: int, most: int = MAX_POINTS) -> None:
+    if not isinstance(value, torch.SymInt) and not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if value < least or value > most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+
+
+def enough_points(name: str, value: int, points: Tensor, lengths: Tensor | None) -> None:
+    if lengths is None and value > points.shape[1]:
+        raise ValueError(f"{name} is {value}, but each cloud has only {points.shape[1]} points")
+
+
+def choice(name: str, value: object, options: Collection[object]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def search(
+    queries: Tensor, points: Tensor, k: int, query_lengths: Tensor | None, lengths: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """The arguments of a neighbour search, ready for a kernel."""
+    wide = cloud("points", points)
+    queries = wide if queries is points else cloud("queries", queries, wide)
+    count("k", k, 1)
+    enough_points("k", k, wide, lengths)
+    lengths = per_cloud("lengths", lengths, wide)
+    return queries, wide, per_cloud("query_lengths", query_lengths, wide), lengths

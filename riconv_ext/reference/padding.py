@@ -1,0 +1,26 @@
+"""Padded batches: `rows` is `[B, N, ...]`, and `lengths` says how many of each N are real."""
+
+import torch
+from torch import Tensor
+
+
+def real_counts(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    if lengths is None:
+        return torch.full((rows.shape[0],), rows.shape[1], device=rows.device)
+    return lengths.clamp(0, rows.shape[1])
+
+
+def is_real(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    return torch.arange(rows.shape[1], device=rows.device) < real_counts(rows, lengths)[:, None]
+
+
+def zero_padding(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    """For `[B, N, C]`. Unlike a product with a mask, this removes NaN."""
+    return rows if lengths is None else torch.where(is_real(rows, lengths)[..., None], rows, 0)
+
+
+def mean_over_points(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    """`[B, N, C]` to `[B, C]`, and 0 for an empty cloud."""
+    if lengths is None and rows.shape[1] > 0:
+        return rows.mean(1)
+    return zero_padding(rows, lengths).sum(1) / real_counts(rows, lengths).clamp(min=1)[:, None]
