@@ -1,7 +1,7 @@
 // The contract between Python and a back end: one struct of arguments and one function per kernel.
 //
-// Arrays are contiguous, aligned only to their element, and may be empty (any size may be 0 unless
-// stated). Outputs arrive uninitialised and are written whole. Padding is never read into a result.
+// Arrays are contiguous and may be empty (any size may be 0 unless stated). Inputs are aligned only
+// to their element. Outputs are new tensors, uninitialised, and are written whole. Padding is never read into a result.
 // Every field is one 64-bit word, and Python passes the words in the order they stand here.
 #pragma once
 
@@ -312,10 +312,10 @@ struct NormReluSums {
   const T* grad_output;
   T* grad_norm;  // [2, channels]: the gain's gradient, then the bias's
 
-  // From the sums of g (x - mean) and of g, where g has passed the ReLU.
-  RX_SHARED void finish(int64_t c, double centered, double plain) const {
-    grad_norm[c] = centered * Statistics::load(statistics, input.channels, c).inverse_deviation(norm.eps);
-    grad_norm[input.channels + c] = plain;
+  // Takes the sums of g (x - mean), then those of g, where g has passed the ReLU.
+  RX_SHARED void finish(int64_t i, double sum) const {
+    const int64_t channels = input.channels;
+    grad_norm[i] = i < channels ? sum * Statistics::load(statistics, channels, i).inverse_deviation(norm.eps) : sum;
   }
 };
 

@@ -50,7 +50,7 @@ RX_SHARED T normalize(T x, T mean, T scale, T bias) {
 
 template <class T>
 RX_SHARED T through_relu(T grad, T before_relu) {
-  return before_relu <= 0 ? T(0) : grad;
+  return before_relu <= 0 ? T{} : grad;
 }
 
 // What the batch's statistics add to the gradient of one channel's inputs.

@@ -9,9 +9,10 @@ enum class Reduction : int64_t { kMean, kSum, kMax };
 
 // A partial reduction. Merge partials in a fixed order, and the result is repeatable.
 struct ChamferTotal {
-  double sum = 0, largest = -1;
-  int64_t worst = -1;  // where `largest` is; of equals, the lowest index
+  double sum, largest;
+  int64_t worst;  // where `largest` is; of equals, the lowest index
 
+  static RX_SHARED ChamferTotal none() { return {0, -1, -1}; }
   RX_SHARED void merge(const ChamferTotal& other) {
     sum += other.sum;
     if (other.largest > largest || (other.largest == largest && other.worst < worst))

@@ -163,7 +163,7 @@ void finish(const Chamfer<T>& args, int64_t b, int side, bool matched) {
   std::fill(out.indices + size, out.indices + cloud.size, -1);
   if (!args.squared)
     for (int64_t i = 0; i < size; ++i) out.distances[i] = std::sqrt(out.distances[i]);
-  ChamferTotal total;
+  ChamferTotal total = ChamferTotal::none();
   for (int64_t i = 0; i < size; ++i) total.add(out.distances[i], i);
   args.totals[b * args.directions + side] = total.result(args.reduction, size);
   args.worst[b * args.directions + side] = total.worst;

@@ -1,6 +1,5 @@
 // Batch norm and ReLU in two passes each way: one for the channels' sums, one for the values. Only
-// the input is saved; the backward pass finds the ReLU's mask again. The loops over a row's channels
-// are plain, and the compiler vectorises them.
+// the input is saved; the backward pass finds the ReLU's mask again.
 #include <algorithm>
 
 #include "cpu/parallel.h"
@@ -26,6 +25,25 @@ struct Channels {
 
   Buffer<T> mean, scale;
 };
+
+// Calls body(at) along a row, where at(array) is a vector of the array's channels or, at the end of
+// the row, one of them, and at.set(array, value) writes the same.
+template <class T, class Body>
+RX_SHARED void along_channels(int64_t channels, Body body) {
+  struct Wide {
+    int64_t c;
+    Vec<T> operator()(const T* array) const { return load(array + c); }
+    void set(T* array, Vec<T> value) const { store(array + c, value); }
+  };
+  struct Narrow {
+    int64_t c;
+    T operator()(const T* array) const { return array[c]; }
+    void set(T* array, T value) const { array[c] = value; }
+  };
+  int64_t c = 0;
+  for (; c + kLanes<T> <= channels; c += kLanes<T>) body(Wide{c});
+  for (; c < channels; ++c) body(Narrow{c});
+}
 
 }  // namespace
 
@@ -57,10 +75,10 @@ void norm_relu(const Context& context, const NormRelu<T>& args) {
     const T *mean = known.mean.get(), *scale = known.scale.get(), *bias = args.norm.bias;
     for (int64_t row = begin; row < end; ++row) {
       const T* x = input.values + row * channels;
-      T* __restrict y = args.output + row * channels;
+      T* y = args.output + row * channels;
       if (!input.is_real(row)) std::fill_n(y, channels, 0);
       else
-        for (int64_t c = 0; c < channels; ++c) y[c] = relu(normalize(x[c], mean[c], scale[c], bias[c]));
+        along_channels<T>(channels, [&](auto at) { at.set(y, relu(normalize(at(x), at(mean), at(scale), at(bias)))); });
     }
   });
 }
@@ -75,24 +93,25 @@ void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
   const auto add_range = [&](int64_t begin, int64_t end, double* totals) {
     const T *mean = known.mean.get(), *scale = known.scale.get(), *bias = args.norm.bias;
     const Buffer<T> sums(2 * channels);
-    T* __restrict to_gain = sums.get();
-    T* __restrict to_bias = sums.get() + channels;
+    T* to_gain = sums.get();
+    T* to_bias = sums.get() + channels;
     for (int64_t run = begin; run < end; run += kRun) {
       std::fill_n(to_gain, channels, 0), std::fill_n(to_bias, channels, 0);
       for (int64_t row = run; row < lesser(run + kRun, end); ++row) {
         if (!input.is_real(row)) continue;
         const T *x = input.values + row * channels, *grad = args.grad_output + row * channels;
-        for (int64_t c = 0; c < channels; ++c) {
-          const T g = through_relu(grad[c], normalize(x[c], mean[c], scale[c], bias[c]));
-          to_gain[c] += g * (x[c] - mean[c]), to_bias[c] += g;
-        }
+        along_channels<T>(channels, [&](auto at) {
+          const auto g = through_relu(at(grad), normalize(at(x), at(mean), at(scale), at(bias)));
+          at.set(to_gain, at(to_gain) + g * (at(x) - at(mean)));
+          at.set(to_bias, at(to_bias) + g);
+        });
       }
       for (int64_t c = 0; c < channels; ++c) totals[c] += to_gain[c], totals[channels + c] += to_bias[c];
     }
   };
   const Buffer<double> totals(2 * channels);
   parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels, totals.get(), add_range);
-  for (int64_t c = 0; c < channels; ++c) args.finish(c, totals[c], totals[channels + c]);
+  for (int64_t i = 0; i < 2 * channels; ++i) args.finish(i, totals[i]);
 }
 RX_INSTANTIATE(norm_relu_sums, NormReluSums)
 
@@ -111,11 +130,12 @@ void norm_relu_backward(const Context& context, const NormReluBackward<T>& args)
     const T *slope = slopes.get(), *offset = offsets.get();
     for (int64_t row = begin; row < end; ++row) {
       const T *x = input.values + row * channels, *grad = args.grad_output + row * channels;
-      T* __restrict out = args.grad_input + row * channels;
+      T* out = args.grad_input + row * channels;
       if (!input.is_real(row)) std::fill_n(out, channels, 0);
       else
-        for (int64_t c = 0; c < channels; ++c)
-          out[c] = norm_relu_gradient(grad[c], x[c], mean[c], scale[c], bias[c], slope[c], offset[c]);
+        along_channels<T>(channels, [&](auto at) {
+          at.set(out, norm_relu_gradient(at(grad), at(x), at(mean), at(scale), at(bias), at(slope), at(offset)));
+        });
     }
   });
 }

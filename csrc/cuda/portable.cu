@@ -1,0 +1,74 @@
+// The GPU's primitives for portable/, which its README describes. for_each is in launch.cuh.
+#include "cuda/launch.cuh"
+#include "cuda/sort.cuh"
+#include "cuda/warp.cuh"
+#include "portable/contribution.h"
+
+// The bodies are compiled for the host too, where they never run.
+#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
+#define RX_ON_DEVICE(value, on_host) on_host
+#else
+#define RX_ON_DEVICE(value, on_host) value
+#endif
+
+namespace rx {
+
+struct Team {
+  static constexpr int kSize = kWarp;
+  RX_SHARED int rank() const { return RX_ON_DEVICE(lane_id(), 0); }
+  template <class U>
+  RX_SHARED U sum(U value) const {
+    return RX_ON_DEVICE(warp_sum(value), value);
+  }
+  RX_SHARED void sync() const { RX_ON_DEVICE(warp_sync(), ); }
+};
+
+template <class Body>
+void for_each_team(const Context& context, int64_t count, Body body) {
+  for_each(context, count * kWarp, [=] __device__(int64_t i) { body(Team{}, i / kWarp); });
+}
+
+// Atomic adds, or for a fixed order, a sort by target, after which a thread sums each run.
+template <class T, class Body>
+void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_t size, T* out,
+                    Body body) {
+  const int64_t count = batch * edges;
+  if (!context.deterministic)
+    return for_each(context, count, [=] __device__(int64_t i) {
+      const int64_t b = i / edges;
+      const Contribution<T> share = body(b, i - b * edges);
+      if (share.index < 0 || share.index >= size) return;
+      T* to = out + 3 * (b * size + share.index);
+      atomicAdd(to, share.value.x), atomicAdd(to + 1, share.value.y), atomicAdd(to + 2, share.value.z);
+    });
+
+  if (edges > UINT32_MAX)
+    throw std::length_error("riconv_ext: a deterministic gradient takes at most 2^32 neighbours a cloud");
+  const uint64_t nowhere = batch * size;
+  Pairs pairs(context, count);
+  for_each(context, count, [=] __device__(int64_t i) {
+    const int64_t b = i / edges, e = i - b * edges, index = body(b, e).index;
+    pairs.keys[i] = index < 0 || index >= size ? nowhere : b * size + index;
+    pairs.values[i] = e;
+  });
+  pairs.sort(context, bits_for(nowhere + 1));
+  for_each(context, count, [=] __device__(int64_t i) {
+    const uint64_t target = pairs.keys[i];
+    if (target == nowhere || (i > 0 && pairs.keys[i - 1] == target)) return;
+    Vec3<T> sum = load_point(out, target);
+    for (; i < count && pairs.keys[i] == target; ++i) sum = sum + body(target / size, pairs.values[i]).value;
+    store_point(out, target, sum);
+  });
+}
+
+#define RX_QUOTE(...) #__VA_ARGS__
+#define RX_TEXT(...) RX_QUOTE(__VA_ARGS__)
+
+const char* describe_build() {
+  return "nvcc " RX_TEXT(__CUDACC_VER_MAJOR__) "." RX_TEXT(
+      __CUDACC_VER_MINOR__) ", architectures " RX_TEXT(__CUDA_ARCH_LIST__);
+}
+
+}  // namespace rx
+
+#include "portable/all.h"

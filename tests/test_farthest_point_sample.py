@@ -1,0 +1,41 @@
+import pytest
+import torch
+from support import assert_matches_reference, lattice, surface, with_nan_padding
+
+import riconv_ext as rx
+
+
+def check(device, *args, **kwargs):
+    assert_matches_reference("farthest_point_sample", device, *args, **kwargs)
+
+
+@pytest.mark.parametrize("size", [1, 2, 31, 33, 255, 257, 1024, 1025, 2049, 4097, 8200])
+def test_matches_reference_with_ties(device, dtype, size):
+    check(device, lattice(2, size, 20, dtype), min(size, 40), start=size // 2)
+
+
+def test_matches_reference_on_surfaces(device, dtype):
+    check(device, surface(3, 300, dtype), 300, start=torch.tensor([0, 299, 17]))
+
+
+def test_equal_points_give_distinct_indices(device):
+    assert rx.farthest_point_sample(torch.ones(1, 4, 3, device=device), 4).tolist() == [[0, 1, 2, 3]]
+
+
+def test_prefix_is_the_smaller_sample(device):
+    points = surface(2, 200, torch.float32).to(device)
+    assert torch.equal(rx.farthest_point_sample(points, 64)[:, :9], rx.farthest_point_sample(points, 9))
+
+
+def test_lengths_and_starts_are_clamped(device):
+    lengths = torch.tensor([50, 3, 0, -1, 51])
+    points = with_nan_padding(surface(5, 50), lengths)
+    check(device, points, 60, lengths=lengths, start=torch.tensor([-4, 9, 0, 0, 99]))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_point_that_is_not_finite_is_sampled_at_once(device, bad):
+    points = surface(1, 100, torch.float32)
+    points[0, 70, 1] = bad
+    check(device, points, 100)
+    assert rx.farthest_point_sample(points.to(device), 2).tolist() == [[0, 70]]
