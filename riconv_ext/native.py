@@ -12,7 +12,8 @@ _PACKAGE = "riconv_ext_native"
 
 
 def is_built(name: str) -> bool:
-    return bool(importlib.util.find_spec(_PACKAGE) and importlib.util.find_spec(f"{_PACKAGE}.{name}"))
+    modules = (_PACKAGE, f"{_PACKAGE}.{name}", f"{_PACKAGE}.{name}.kernels")
+    return all(map(importlib.util.find_spec, modules))
 
 
 @functools.cache

@@ -1,0 +1,40 @@
+"""Fast, exact kernels for rotation-invariant point-cloud learning."""
+
+from . import models, nn, reference, rotations
+from .checkpoint import load_checkpoint, save_checkpoint
+from .files import load_points
+from .groups import Groups
+from .ops.bin_pool import bin_pool
+from .ops.chamfer import chamfer_distance
+from .ops.dense_max import dense_max
+from .ops.farthest_point_sample import farthest_point_sample
+from .ops.gather import gather
+from .ops.group import group
+from .ops.knn import knn
+from .ops.lift_pool import lift_pool
+from .ops.norm_relu import norm_relu
+from .ops.principal_frame import centroid, principal_frame
+from .ops.riconv import riconv
+
+__all__ = [
+    "Groups",
+    "bin_pool",
+    "centroid",
+    "chamfer_distance",
+    "dense_max",
+    "farthest_point_sample",
+    "gather",
+    "group",
+    "knn",
+    "lift_pool",
+    "load_checkpoint",
+    "load_points",
+    "models",
+    "nn",
+    "norm_relu",
+    "principal_frame",
+    "reference",
+    "riconv",
+    "rotations",
+    "save_checkpoint",
+]

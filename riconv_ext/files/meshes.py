@@ -1,0 +1,62 @@
+"""OFF, PLY, OBJ and STL through trimesh, which would quietly read the first half of a text file."""
+
+import io
+import re
+
+import numpy as np
+
+from .shape import Fault, Shape
+
+_OPTIONS = dict(process=False, skip_materials=True, maintain_order=True, group_material=False, fix_texture=False)
+
+
+def read_mesh(data: bytes, kind: str) -> Shape:
+    import trimesh
+
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    if text := _as_text(data, kind):
+        _check_whole(text, kind)
+        # The header's "float" would round away digits that the text has.
+        data = re.sub(r"(?m)^(property\s+)float(32)?(\s+[xyz]\s*)$", r"\1double\3", text).encode()
+    scene = trimesh.load_scene(io.BytesIO(data), file_type=kind, **_OPTIONS)
+    vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+    for body in scene.geometry.values():
+        if len(getattr(body, "faces", ())):
+            faces.append(body.faces + count)
+        vertices.append(body.vertices)
+        count += len(body.vertices)
+    return Shape(np.concatenate(vertices), np.concatenate(faces))
+
+
+def _as_text(data: bytes, kind: str) -> str | None:
+    """A text file's lines, less blank ones and comments. None for a binary file."""
+    if b"\0" in data or (kind == "ply" and not re.search(rb"format\s+ascii", data[:1024])):
+        if kind in ("off", "obj"):
+            raise Fault("it is not UTF-8 text")
+        if kind == "stl" and len(data) != 84 + 50 * int.from_bytes(data[80:84], "little"):
+            raise Fault("it is truncated, or is not an STL file: its size and its header disagree")
+        return None
+    lines = (line.partition("#")[0].split() for line in data.decode("utf-8", "replace").splitlines())
+    return "".join(f"{' '.join(words)}\n" for words in lines if words)
+
+
+def _check_whole(text: str, kind: str) -> None:
+    last = text[text.rfind("\n", 0, -1) + 1 :].split()
+    if kind == "stl" and last[0].lower() != "endsolid":
+        raise Fault('it is truncated, or is not an STL file: it does not end with "endsolid"')
+    if kind == "obj" and last[0] in ("v", "f") and len(last) < 4:
+        raise Fault("it is truncated: its last line stops short")
+    if kind == "off" and (header := re.search(r"OFF\s*(\d+) (\d+).*\n", text)):
+        promised, has_faces = int(header[1]) + int(header[2]), int(header[2]) > 0
+    elif kind == "ply" and (header := re.search(r"(?s)ply\n.*?end_header\n", text)):
+        elements = re.findall(r"(?m)^element (\w+) ([1-9]\d*)", header[0])
+        promised = sum(int(count) for _, count in elements)
+        has_faces = bool(elements) and elements[-1][0] == "face"
+    elif kind in ("off", "ply"):
+        raise Fault(f"it does not start with a whole {kind.upper()} header")
+    else:
+        return
+    if (found := text.count("\n", header.end())) < promised:
+        raise Fault(f"it is truncated: its header promises {promised} lines and it has {found}")
+    if has_faces and len(last) <= int(last[0]):
+        raise Fault("it is truncated: its last face stops short")

@@ -1,0 +1,40 @@
+"""What a shape file holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Fault(ValueError):
+    """What is wrong with a file, in words that follow its name."""
+
+
+class Shape(NamedTuple):
+    vertices: np.ndarray  # [N, 3], float64, in the file's coordinates and order
+    faces: np.ndarray | None = None  # [F, 3] for a mesh
+
+    def sample(self, count: int) -> np.ndarray:
+        """`count` points, the same on every call: a mesh's by area, or some of a cloud's."""
+        if self.faces is None:
+            return self.vertices[spread_indices(self.vertices, count)]
+        import trimesh
+
+        mesh = trimesh.Trimesh(self.vertices, self.faces, process=False)
+        return np.asarray(trimesh.sample.sample_surface(mesh, count, seed=0)[0])
+
+
+def spread_indices(points: np.ndarray, count: int) -> np.ndarray:
+    """Picks `count` points, with repeats only if there are fewer, and keeps them in order.
+
+    They are evenly spaced in rank of distance from the mean. That is as fair as a random sample,
+    and picks the same points whatever the cloud's pose, scale and order.
+    """
+    by_distance = np.argsort(np.square(points - points.mean(0)).sum(1), kind="stable")
+    return np.sort(by_distance[(2 * np.arange(count) + 1) * len(points) // (2 * count)])
+
+
+def normalized(points: np.ndarray) -> np.ndarray:
+    """Clouds `[..., N, 3]` centred on their mean and scaled to the unit sphere, then as float32."""
+    offsets = points - points.mean(-2, keepdims=True, dtype=np.float64)
+    radius = np.linalg.norm(offsets, axis=-1, keepdims=True).max(-2, keepdims=True)
+    return (offsets / np.where(radius > 0, radius, 1)).astype(np.float32)

@@ -1,0 +1,141 @@
+"""Rotation-invariant shape embeddings, learned without labels."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .. import rotations
+from ..groups import Geometry
+from ..nn import Dense
+from ..ops import checks
+from ..ops.principal_frame import centroid
+from ..reference.padding import zero_padding
+from .decoder import FoldingDecoder
+from .encoders import RIConvEncoder, RotationSetEncoder
+from .pose import QuaternionNetwork, search_angle
+
+Preset = Literal["default", "paper", "baseline"]
+_PRESETS = {
+    "default": ("riconv", "search", True),
+    "paper": ("rotation_set", "quaternion", False),
+    "baseline": ("pointnet", "none", False),
+}
+
+
+class Autoencoder(nn.Module):
+    """Encodes a shape whatever its rotation, decodes it in a canonical pose, and turns it back.
+
+    Train it on `chamfer_distance(model(points), points)`, with upright shapes in the unit sphere.
+
+    Args:
+        preset: "default" is the RIConv encoder with pose search and unit embeddings; "paper" is the
+            rotation set with the quaternion network; "baseline" is PointNet and FoldingNet alone.
+        encoder, pose, unit_length: each overrides the preset's choice.
+        copies: R, the turned copies in the rotation set.
+        geometry: the RIConv encoder's features.
+        up: the axis that shapes are turned about.
+        width: the size of the embedding and of the folds; the encoders are twice as wide.
+        grid: the decoded shape has `grid * grid` points.
+    """
+
+    embedding_mean: Tensor
+
+    def __init__(
+        self,
+        preset: Preset = "default",
+        *,
+        encoder: Literal["riconv", "rotation_set", "pointnet"] | None = None,
+        pose: Literal["search", "quaternion", "none"] | None = None,
+        unit_length: bool | None = None,
+        copies: int = 2,
+        geometry: Geometry = "paper",
+        up: rotations.Up = "y",
+        width: int = 512,
+        grid: int = 32,
+    ) -> None:
+        super().__init__()
+        checks.choice("preset", preset, _PRESETS)
+        usual_encoder, usual_pose, usual_unit_length = _PRESETS[preset]
+        kind, self.pose = encoder or usual_encoder, pose or usual_pose
+        self.unit_length = usual_unit_length if unit_length is None else unit_length
+        checks.choice("encoder", kind, ("riconv", "rotation_set", "pointnet"))
+        checks.choice("pose", self.pose, ("search", "quaternion", "none"))
+        checks.choice("up", up, ("x", "y", "z"))
+        for name, value, least in ("copies", copies, 0), ("width", width, 2), ("grid", grid, 2):
+            checks.count(name, value, least)
+        self.up: rotations.Up = up
+        self.settings = dict(
+            encoder=kind,
+            pose=self.pose,
+            unit_length=self.unit_length,
+            copies=copies,
+            geometry=geometry,
+            up=up,
+            width=width,
+            grid=grid,
+        )
+        self.encoder = (
+            RIConvEncoder(2 * width, geometry)
+            if kind == "riconv"
+            else RotationSetEncoder(2 * width, copies if kind == "rotation_set" else 0, up)
+        )
+        self.f = nn.Sequential(Dense(2 * width, width), nn.Linear(width, width))
+        self.decoder = FoldingDecoder(width, width, grid)
+        self.quaternion = QuaternionNetwork(width) if self.pose == "quaternion" else None
+        self.register_buffer("embedding_mean", torch.zeros(width))
+
+    def forward(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """The reconstruction `[B, grid * grid, 3]`, in the input's pose and position."""
+        points, lengths, center = _centered(points, lengths)
+        decoded = self.decoder(self._code(points, lengths)).to(points.dtype)
+        if self.quaternion is not None:
+            turns = rotations.from_quaternions(self.quaternion(points, lengths))
+            decoded = rotations.rotate(decoded, turns)
+        elif self.pose == "search":
+            angles = search_angle(decoded, points, lengths, self.up, thorough=not self.training)
+            decoded = rotations.rotate(decoded, rotations.about(self.up, angles))
+        return decoded + center
+
+    def encode(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Embeddings `[B, width]`. In evaluation, every call gives the same."""
+        code = self._code(*_centered(points, lengths)[:2])
+        return F.normalize(code - self.embedding_mean, dim=1) if self.unit_length else code
+
+    def align(self, points: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Turns upright shapes about the up axis into their canonical pose.
+
+        Returns the turned points, and the rotations `[B, 3, 3]`: `points @ rotations.mT`.
+        """
+        centered, lengths, _ = _centered(points, lengths)
+        if self.quaternion is not None:
+            quaternions = self.quaternion(centered, lengths).to(centered.dtype)
+            angles = 2 * torch.atan2(quaternions[:, "wxyz".index(self.up)], quaternions[:, 0])
+        elif self.pose == "search":
+            decoded = self.decoder(self._code(centered, lengths)).to(centered.dtype)
+            angles = search_angle(decoded, centered, lengths, self.up, thorough=True)
+        else:
+            raise ValueError('a model with pose="none" learns no canonical pose to align to')
+        turns = rotations.about(self.up, -angles)
+        return rotations.rotate(zero_padding(points, lengths), turns), turns
+
+    @torch.no_grad()
+    def fit_embedding_mean(self, batches: Iterable[Tensor]) -> None:
+        """Replaces the running mean that training keeps by the exact one. Call `eval()` first."""
+        codes = [self._code(*_centered(points, None)[:2]) for points in batches]
+        self.embedding_mean.copy_(torch.cat(codes).mean(0))
+
+    def _code(self, points: Tensor, lengths: Tensor | None) -> Tensor:
+        code = self.f(self.encoder(points, lengths))
+        if self.training and code.shape[0] > 0:
+            self.embedding_mean.lerp_(code.detach().mean(0).to(self.embedding_mean.dtype), 0.1)
+        return code
+
+
+def _centered(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
+    points = checks.cloud("points", points)
+    lengths = checks.per_cloud("lengths", lengths, points)
+    center = centroid(points, lengths=lengths)[:, None]
+    return zero_padding(points - center, lengths), lengths, center

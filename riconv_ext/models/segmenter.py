@@ -1,0 +1,42 @@
+"""The RIConv paper's part segmenter."""
+
+import torch
+from torch import Tensor, nn
+
+from ..groups import Axis, Geometry
+from ..nn import Dense, RIConv
+from ..ops import checks
+from .head import Head
+from .pyramid import Encoder, Stage
+
+_DOWN = (Stage(512, 64, 4, 128), Stage(128, 32, 2, 256), Stage(32, 16, 1, 512))
+
+
+class Segmenter(nn.Module):
+    """A U-Net of RIConv layers. The shape's category is not an input."""
+
+    def __init__(self, num_parts: int, *, geometry: Geometry = "paper", axis: Axis = "center") -> None:
+        super().__init__()
+        checks.count("num_parts", num_parts, 1)
+        self.settings = dict(num_parts=num_parts, geometry=geometry, axis=axis)
+        self.encoder = Encoder(_DOWN, axis, geometry)
+        self.up = nn.ModuleList(
+            [
+                RIConv(512, 256, 8, 1, axis=axis, geometry=geometry),
+                RIConv(256, 128, 16, 2, axis=axis, geometry=geometry),
+            ]
+        )
+        self.join = nn.ModuleList([Dense(512, 256), Dense(256, 128)])
+        self.last = RIConv(128, 64, 32, 2, axis=axis, geometry=geometry)
+        self.head = Head(64, 128, 64, num_parts)
+
+    def forward(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Logits `[B, N, parts]` for `[B, N, 3]`, and 0 for padding."""
+        pyramid, skips = self.encoder(points, lengths)
+        source, features = skips.pop()
+        for layer, join in zip(self.up, self.join, strict=True):
+            target, skip = skips.pop()
+            features = pyramid.apply(layer, source, features, target)
+            source, features = target, join(torch.cat([features, skip], 2), target.lengths)
+        features = pyramid.apply(self.last, source, features, pyramid.cloud)
+        return self.head(features, pyramid.cloud.lengths)

@@ -1,0 +1,48 @@
+"""Rotation matrices, `[..., 3, 3]`, and turning clouds by them."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Up = Literal["x", "y", "z"]
+
+
+def rotate(points: Tensor, rotations: Tensor) -> Tensor:
+    """`points @ rotations.mT` for `[..., N, 3]`, out of the reach of TF32 and autocast."""
+    x, y, z = points.split(1, -1)
+    from_x, from_y, from_z = rotations.mT.split(1, -2)
+    return (x * from_x).addcmul(y, from_y).addcmul(z, from_z)
+
+
+def from_quaternions(quaternions: Tensor) -> Tensor:
+    """For `[..., 4]` in the order w, x, y, z, of any length."""
+    w, x, y, z = F.normalize(quaternions, dim=-1).unbind(-1)
+    entries = [
+        *(0.5 - y * y - z * z, x * y - z * w, x * z + y * w),
+        *(x * y + z * w, 0.5 - x * x - z * z, y * z - x * w),
+        *(x * z - y * w, y * z + x * w, 0.5 - x * x - y * y),
+    ]
+    return 2 * torch.stack(entries, -1).unflatten(-1, (3, 3))
+
+
+def about(up: Up, angles: Tensor) -> Tensor:
+    """Right-handed turns about an axis, in radians."""
+    cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
+    entries = [zero + 1, zero, zero, zero, cos, -sin, zero, sin, cos]
+    shift = "xyz".index(up)
+    return torch.stack(entries, -1).unflatten(-1, (3, 3)).roll((shift, shift), (-2, -1))
+
+
+def random(
+    count: int,
+    up: Up | None = None,
+    *,
+    generator: torch.Generator | None = None,
+    device: torch.device | None = None,
+) -> Tensor:
+    """`[count, 3, 3]`, uniform over the turns about `up`, or over all rotations without one."""
+    if up is None:
+        return from_quaternions(torch.randn(count, 4, generator=generator, device=device))
+    return about(up, 2 * torch.pi * torch.rand(count, generator=generator, device=device))
