@@ -24,7 +24,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 include_directories(csrc)
 # The compiler must not fuse multiplies and adds on its own: distances agree to the bit everywhere.
-set(host_flags -Wall -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math)
+set(host_flags -Wall -Wno-psabi -ffp-contract=off -fno-math-errno)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>")
 if(RICONV_EXT_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -1,0 +1,125 @@
+"""Learns rotation-invariant embeddings without labels, and runs the embeddings paper's experiments."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline import embedding_scores as scores
+from pipeline.recipes import EMBEDDING
+from pipeline.run import Run, launch, make_parser, positive
+from pipeline.shapes import ShapeSet, Split
+from pipeline.tables import table
+from pipeline.training import train
+from torch import Tensor, nn
+
+import riconv_ext as rx
+from riconv_ext.models import Autoencoder
+
+
+@dataclass(frozen=True)
+class Row:
+    settings: dict[str, Any]
+    papers_ami: str = "-"  # train / test
+    papers_svm: str | None = None  # ModelNet10 / ModelNet40; None leaves the row out of Table 2
+    aligned: bool = False
+    transfer_repeats: int = 1  # to be fair to a baseline, it sees R times the data
+
+
+ROWS = {
+    "aligned": Row(dict(preset="baseline"), "0.772 / 0.739", "92.1 / 87.0", aligned=True),
+    "unaligned": Row(dict(preset="baseline"), "0.652 / 0.627", "79.0 / 65.1", transfer_repeats=2),
+    "paper-r1": Row(dict(preset="paper", copies=1), "0.724 / 0.722"),
+    "paper": Row(dict(preset="paper", copies=2), "0.753 / 0.726", "84.7 / 74.4"),
+    "default": Row(dict(preset="default"), papers_svm="-"),
+}
+
+
+def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
+    options, real = run.options, bool(run.options.data)
+    sizes = dict(width=options.width or (512 if real else 64), grid=options.grid or (32 if real else 16))
+
+    def posed(points: Tensor) -> Tensor:
+        return points if row.aligned else scores.turn_by_degrees(points, shapes.up)[0]
+
+    def loss(model: nn.Module, batch: Split) -> Tensor:
+        points = posed(batch.points)
+        return rx.chamfer_distance(model(points), points)
+
+    def build() -> Autoencoder:
+        return Autoencoder(**row.settings, **sizes, up=shapes.up, geometry=options.geometry)
+
+    def finish(model: Autoencoder) -> None:
+        model.fit_embedding_mean(map(posed, shapes.train.points.split(32)))
+
+    epochs = repeats * (options.epochs or (100 if real else 12))
+    return train(run, build, loss, shapes, EMBEDDING, epochs, finish=finish)[0]
+
+
+def clustering_table(run: Run, shapes: ShapeSet) -> str:
+    lines = []
+    for name in run.options.models:
+        row, within = ROWS[name], run.within(name)
+        model = fit(within, row, shapes)
+        if run.rank > 0:
+            continue
+        embedded = scores.embed(model, shapes, row.aligned)
+        lines.append(
+            [
+                name,
+                "{:.3f} / {:.3f}".format(*scores.clustering(embedded, len(shapes.classes))),
+                row.papers_ami,
+                scores.invariance(model, shapes, within.folder / "invariance.png"),
+                f"{scores.svm_accuracy(embedded):.1f}",
+                None if model.pose == "none" else scores.alignment(model, shapes, within.folder / "alignment.png"),
+            ]
+        )
+    header = ["Table 1", "AMI train / test", "paper's", "invariance AMI", "SVM % (no transfer)", "aligned share"]
+    return table(header, lines, 3)
+
+
+def transfer_table(run: Run, target: ShapeSet, larger: ShapeSet) -> str:
+    known = {name.lower() for name in target.classes}
+    others = [name for name in larger.classes if name.lower() not in known]
+    if not others:
+        raise ValueError("--transfer must have classes that --data lacks")
+    if larger.up != target.up:  # the same axis in both, by a rotation
+        shift = "xyz".index(target.up) - "xyz".index(larger.up)
+        train_split, test = (s._replace(points=s.points.roll(shift, 2)) for s in (larger.train, larger.test))
+        larger = replace(larger, train=train_split, test=test, up=target.up)
+    lines = []
+    for name in run.options.models:
+        if (row := ROWS[name]).papers_svm is None:
+            continue
+        model = fit(run.within(f"{name}-transfer"), row, larger.with_classes(others), row.transfer_repeats)
+        if run.rank == 0:
+            sets = (scores.embed(model, each, row.aligned, row.transfer_repeats) for each in (target, larger))
+            lines.append([name, *map(scores.svm_accuracy, sets), row.papers_svm])
+    header = ["Table 2, SVM %", f"{len(target.classes)} unseen classes", f"all {len(larger.classes)}", "paper's"]
+    note = (
+        f"Trained on the {len(others)} other classes, so the second column is not transfer. The "
+        "paper trained on ShapeNet."
+    )
+    return f"{table(header, lines)}\n{note}"
+
+
+def main(run: Run) -> None:
+    options = run.options
+    points = options.points or (1024 if options.data else 256)
+    shapes = run.load(options.data, points)
+    larger = run.load(options.transfer, points) if options.transfer else None
+    if not options.data and larger is None:
+        shapes, larger = shapes.with_classes(shapes.classes[:6]), shapes
+
+    report = clustering_table(run, shapes)
+    run.write("results.txt", f"{report}\n")
+    run.report(report if larger is None else f"{report}\n\n{transfer_table(run, shapes, larger)}")
+
+
+if __name__ == "__main__":
+    parser = make_parser(__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=ROWS, default=list(ROWS), help="the rows to run (default: all)")
+    add("--transfer", metavar="DATA", help="for Table 2: train on this set's classes that --data lacks")
+    add("--width", type=positive, help="of the embedding and the folds (default: 512; 64 on generated shapes)")
+    add("--grid", type=positive, help="the side of the decoder's grid (default: 32; 16 on generated shapes)")
+    add("--geometry", choices=["paper", "principal"], default="paper", help="the RIConv encoder's features")
+    launch(parser, main)

@@ -1,0 +1,1 @@
+"""What the example scripts share: one data module, one training loop, and their reports."""

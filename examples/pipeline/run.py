@@ -1,0 +1,183 @@
+"""A run: its command line, its folder, its device, and its place among `torchrun`'s processes."""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from riconv_ext.checkpoint import atomic_writer
+
+from .generated import generate
+from .layouts import read_folder
+from .shapes import ShapeSet
+from .sources import DOWNLOADS, locate
+
+_SETTINGS = "settings.json"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def share(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be between 0 and 1, not {text}")
+    return float(text)
+
+
+def empty_folder(folder: Path) -> Path:
+    """A place for results that can overwrite nothing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        hint = f", or carry on its run with --resume {folder}" if (folder / _SETTINGS).exists() else ""
+        raise ValueError(f"{folder} is not empty: choose another --out{hint}")
+    return folder
+
+
+def make_parser(description: str | None, batch_size: int = 32) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    add = parser.add_argument
+    add("--data", help=f"a folder, an archive, or one of {', '.join(DOWNLOADS)} (default: generated shapes)")
+    add("--subset", choices=["modelnet10", "modelnet40"], help="which lists of ModelNet's text layout")
+    add("--up", choices=list("xyz"), help="the data's up axis (default: z for class folders, else y)")
+    add("--points", type=positive, help="points in each shape (default: the paper's)")
+    add("--epochs", type=positive, help="(default: the paper's, or a few on generated shapes)")
+    add("--batch-size", type=positive, default=batch_size, help="over all processes (default: %(default)s)")
+    add("--validation", type=share, metavar="SHARE", help="score on held-out training shapes, not the test set")
+    add("--seed", type=int, default=0)
+    add("--deterministic", action="store_true", help="the same bits on every run, on a GPU too")
+    add("--device", help="cpu or cuda (default: cuda where there is one)")
+    add("--out", help="a new folder for the results (default: a new one under runs/)")
+    add("--resume", metavar="FOLDER", help="carry on a run, with the settings that it was started with")
+    return parser
+
+
+@dataclass(frozen=True)
+class Run:
+    options: argparse.Namespace
+    folder: Path
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+
+    def within(self, name: str) -> "Run":
+        """For one of several models that a script trains."""
+        (self.folder / name).mkdir(exist_ok=True)
+        return replace(self, folder=self.folder / name)
+
+    def say(self, text: str) -> None:
+        if self.rank == 0:
+            print(text, flush=True)
+
+    def write(self, name: str, text: str) -> None:
+        if self.rank == 0:
+            with atomic_writer(self.folder / name) as file:
+                file.write(text.encode())
+
+    def report(self, text: str) -> None:
+        self.write("results.txt", f"{text}\n")
+        self.say(f"\n{text}\n\nResults are in {self.folder}")
+
+    def load(self, source: str | None, points: int) -> ShapeSet:
+        """A data set, whole on the device."""
+        if source is None:
+            shapes = generate(points)
+        else:
+            with self._first_on_each_machine():
+                shapes = read_folder(locate(source), points, self.options.subset)
+            shapes = replace(shapes, up=self.options.up or shapes.up)
+        if self.options.validation:
+            shapes = shapes.with_validation(self.options.validation)
+        return replace(shapes, train=shapes.train.to(self.device), test=shapes.test.to(self.device))
+
+    @contextlib.contextmanager
+    def _first_on_each_machine(self) -> Iterator[None]:
+        """One process fills the cache, and the others then find it there."""
+        first = os.environ.get("LOCAL_RANK", "0") == "0"
+        if self.processes > 1 and not first:
+            distributed.barrier()
+        yield
+        if self.processes > 1 and first:
+            distributed.barrier()
+
+
+def launch(parser: argparse.ArgumentParser, main: Callable[[Run], object]) -> None:
+    """Runs an example's `main`, and turns bad input into a one-line error."""
+    options = parser.parse_args()
+    try:
+        if options.resume:
+            options = _resumed(parser, options)
+        main(_start(options, Path(parser.prog).stem))
+    except (ValueError, OSError) as error:
+        sys.exit(f"error: {error}")
+    finally:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+
+
+def _resumed(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argparse.Namespace:
+    path = Path(given.resume) / _SETTINGS
+    if not path.exists():
+        raise ValueError(f"{given.resume} is not a run's folder: it has no {_SETTINGS}")
+    saved = json.loads(path.read_bytes())
+    if (script := saved.pop("script")) != Path(parser.prog).stem:
+        raise ValueError(f"{given.resume} is a run of {script}.py")
+    options = parser.parse_args(namespace=argparse.Namespace(**saved))
+    for name, value in _settings(options).items():
+        if value != saved.get(name, value):
+            raise ValueError(f"this run was started with {name} {saved[name]}, and cannot resume with {value}")
+    return options
+
+
+def _settings(options: argparse.Namespace) -> dict[str, object]:
+    """The options that decide the result, with paths that hold from any working directory."""
+    settings = {k: v for k, v in vars(options).items() if k not in ("out", "resume", "device")}
+    for name in "data", "transfer":
+        if settings.get(name) and (path := Path(settings[name]).expanduser()).exists():
+            settings[name] = str(path.resolve())
+    return settings
+
+
+def _start(options: argparse.Namespace, script: str) -> Run:
+    name = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name.split(":")[0] not in ("cpu", "cuda") or (name != "cpu" and not torch.cuda.is_available()):
+        raise ValueError(f"torch has no device {name} here")
+    device = torch.device(name)
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", device.index or 0)))
+        torch.cuda.set_device(device)
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+    if options.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    if not distributed.is_torchelastic_launched():
+        return Run(options, _claim_folder(options, script), device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    folder = [_claim_folder(options, script) if distributed.get_rank() == 0 else Path()]
+    distributed.broadcast_object_list(folder)
+    folder[0].mkdir(parents=True, exist_ok=True)
+    return Run(options, folder[0], device, distributed.get_rank(), distributed.get_world_size())
+
+
+def _claim_folder(options: argparse.Namespace, script: str) -> Path:
+    if options.resume:
+        return Path(options.resume)
+    if options.out:
+        folder = empty_folder(Path(options.out))
+    else:
+        Path("runs").mkdir(exist_ok=True)
+        folder = Path("runs", Path(tempfile.mkdtemp("", f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-", "runs")).name)
+    with (folder / _SETTINGS).open("x") as file:  # exclusive, so that two runs cannot share a folder
+        json.dump(dict(_settings(options), script=script), file, indent=2)
+    return folder

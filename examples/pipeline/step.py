@@ -1,0 +1,76 @@
+"""One training step: eager, under DistributedDataParallel, or replayed as a CUDA graph."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from .recipes import Recipe
+from .shapes import Split
+
+Loss = Callable[[nn.Module, Split], Tensor]
+
+
+class Step:
+    """Calling it with rows of the training shapes and a learning rate updates the model.
+
+    Nothing in a step waits for the device: the losses add up there, in `total_loss`.
+    """
+
+    def __init__(self, model: nn.Module, loss: Loss, shapes: Split, recipe: Recipe, parallel: bool = False) -> None:
+        device = shapes.points.device
+        self.model, self.loss, self.shapes = model, loss, shapes
+        self.use_graph = device.type == "cuda" and not parallel
+        if parallel:
+            self.model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+            # After wrapping, which refuses SyncBatchNorm on a CPU. The parameters stay the same.
+            nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        self.rate = torch.tensor(recipe.learning_rate, device=device)
+        self.optimizer = torch.optim.AdamW(
+            model.parameters(), self.rate, weight_decay=recipe.weight_decay, fused=True, capturable=self.use_graph
+        )
+        self.total_loss = torch.zeros((), device=device)
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def restore(self, state: dict) -> None:
+        """Takes the moments from a saved optimiser, which may have run on another device."""
+        self.optimizer.load_state_dict(dict(self.optimizer.state_dict(), state=state["state"]))
+        self.optimizer.param_groups[0]["lr"] = self.rate
+
+    def prepare(self, batch_size: int) -> None:
+        """Captures the graph, on a GPU, and leaves the model and optimiser as they were."""
+        if not self.use_graph:
+            return
+        self.rows = torch.arange(batch_size, device=self.rate.device)
+        weights = copy.deepcopy(self.model.state_dict())
+        moments = {p: copy.deepcopy(state) for p, state in self.optimizer.state.items()}
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                self._run(self.rows)
+        torch.cuda.current_stream().wait_stream(stream)
+        self.optimizer.zero_grad()
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=stream):
+            self._run(self.rows)
+        self.model.load_state_dict(weights)
+        for parameter, state in self.optimizer.state.items():
+            for name, value in state.items():
+                value.copy_(moments[parameter][name]) if moments else value.zero_()
+
+    def __call__(self, rows: Tensor, learning_rate: float) -> None:
+        self.rate.fill_(learning_rate)
+        if self.graph is None:
+            self._run(rows)
+        else:
+            self.rows.copy_(rows)
+            self.graph.replay()
+
+    def _run(self, rows: Tensor) -> None:
+        self.optimizer.zero_grad()
+        loss = self.loss(self.model, self.shapes.take(rows))
+        loss.backward()
+        self.optimizer.step()
+        self.total_loss += loss.detach()

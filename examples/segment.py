@@ -1,0 +1,98 @@
+"""Trains the RIConv part segmenter, and tests it upright and rotated."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from pipeline import pictures
+from pipeline.recipes import PROTOCOLS, SEGMENTATION, turn_for_test
+from pipeline.run import Run, launch, make_parser
+from pipeline.shapes import ShapeSet, Split
+from pipeline.tables import table
+from pipeline.training import predict, train
+from torch import Tensor, nn
+
+import riconv_ext as rx
+
+
+def part_mask(parts_of_classes: list[list[int]]) -> Tensor:
+    """`[classes, parts]`: which parts each class has."""
+    count = 1 + max(part for parts in parts_of_classes for part in parts)
+    return torch.tensor([[part in parts for part in range(count)] for parts in parts_of_classes])
+
+
+def predict_parts(model: nn.Module, points: Tensor, allowed: Tensor) -> Tensor:
+    """By ShapeNetPart's convention, each shape's prediction is among its own category's parts."""
+    return model(points).masked_fill(~allowed[:, None], -torch.inf).argmax(2)
+
+
+def shape_ious(predicted: Tensor, true: Tensor, allowed: Tensor) -> Tensor:
+    """Each shape's mean IoU in % over its category's parts. A part that both leave out counts 100."""
+
+    def count(labels: Tensor, weights: Tensor) -> Tensor:
+        return torch.zeros_like(allowed, dtype=torch.int64).scatter_add_(1, labels, weights.long())
+
+    everywhere = torch.ones_like(true)
+    both = count(true, predicted == true)
+    either = count(true, everywhere) + count(predicted, everywhere) - both
+    return 100 * (torch.where(either > 0, both / either, 1) * allowed).sum(1) / allowed.sum(1)
+
+
+def evaluate(model: nn.Module, shapes: ShapeSet, allowed: Tensor, rotation: str) -> tuple[dict[str, float], Tensor]:
+    """Each category's mIoU and the two means, and the predictions."""
+    points, labels, parts = shapes.test
+    assert parts is not None
+    turned = turn_for_test(points, rotation, shapes.up)
+    predicted = predict(partial(predict_parts, model), turned, allowed[labels])
+    ious = shape_ious(predicted, parts, allowed[labels])
+    scores = shapes.per_class(ious)
+    means = {"class mIoU": sum(scores.values()) / len(scores), "instance mIoU": ious.mean().item()}
+    return scores | means, predicted
+
+
+def draw(run: Run, shapes: ShapeSet, predicted: Tensor) -> None:
+    points, labels, parts = shapes.test
+    assert parts is not None
+    rows = [
+        [
+            pictures.Panel(points[i].cpu().numpy(), f"{shapes.classes[labels[i]]}, {kind}", each[i].cpu().numpy())
+            for i in shapes.test.varied(6)
+        ]
+        for kind, each in (("predicted", predicted), ("true", parts))
+    ]
+    pictures.clouds(run.folder / "parts.png", rows, shapes.up)
+
+
+def main(run: Run) -> None:
+    options, recipe = run.options, SEGMENTATION[run.options.recipe]
+    shapes = run.load(options.data, options.points or (2048 if options.data else 512))
+    epochs = options.epochs or (200 if options.data else 8)
+    in_training, in_test = options.protocol.split("/")
+    parts_of_classes = shapes.parts_of_classes()
+    allowed = part_mask(parts_of_classes).to(run.device)
+
+    def build() -> nn.Module:
+        return rx.models.Segmenter(allowed.shape[1], geometry=recipe.geometry)
+
+    def loss(model: nn.Module, batch: Split) -> Tensor:
+        assert batch.parts is not None
+        logits = model(recipe.augment(batch.points, in_training, shapes.up)).flatten(0, 1)
+        return F.cross_entropy(logits, batch.parts.flatten(), label_smoothing=recipe.label_smoothing)
+
+    def score(model: nn.Module) -> dict[str, float]:
+        return dict(list(evaluate(model, shapes, allowed, in_test)[0].items())[-2:])
+
+    model, _ = train(run, build, loss, shapes, recipe, epochs, score=score, parts=parts_of_classes)
+    upright, _ = evaluate(model, shapes, allowed, "upright")
+    rotated, predicted = evaluate(model, shapes, allowed, in_test)
+    if run.rank == 0:
+        draw(run, shapes, predicted)
+    rows = [[name, upright[name], rotated[name]] for name in upright]
+    run.report(table([f"mIoU after {epochs} epochs, %", "upright", options.protocol], rows, 2))
+
+
+if __name__ == "__main__":
+    parser = make_parser(__doc__, batch_size=16)
+    parser.add_argument("--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test")
+    parser.add_argument("--recipe", choices=SEGMENTATION, default="paper", help="principal is more accurate")
+    launch(parser, main)
