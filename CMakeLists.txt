@@ -33,6 +33,7 @@ endif()
 
 add_library(bindings OBJECT csrc/bindings.cpp)
 target_link_libraries(bindings PRIVATE pybind11::module)
+target_compile_options(bindings PRIVATE -Os)
 
 set(RICONV_EXT_OUTPUT ${CMAKE_BINARY_DIR}/riconv_ext_native CACHE PATH "Where the modules go")
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from pipeline.recipes import CLASSIFICATION, PROTOCOLS, Recipe, turn_for_test
 from pipeline.run import Run, launch, make_parser
 from pipeline.shapes import ShapeSet, Split
+from pipeline.step import Loss
 from pipeline.tables import table
 from pipeline.training import History, predict, train
 from torch import Tensor, nn
@@ -19,20 +20,24 @@ def hits(model: nn.Module, shapes: ShapeSet, rotation: str) -> Tensor:
     return 100.0 * (logits.argmax(1) == shapes.test.labels)
 
 
+def make_loss(recipe: Recipe, rotation: str, up: rx.rotations.Up) -> Loss:
+    def loss(model: nn.Module, batch: Split) -> Tensor:
+        votes = model(recipe.augment(batch.points, rotation, up), votes=True)
+        labels = batch.labels[:, None].expand(votes.shape[:2]).flatten()
+        return F.cross_entropy(votes.flatten(0, 1), labels, label_smoothing=recipe.label_smoothing)
+
+    return loss
+
+
 def fit(
     run: Run, build: Callable[[], nn.Module], shapes: ShapeSet, recipe: Recipe, protocol: str, epochs: int
 ) -> tuple[nn.Module, History]:
     in_training, in_test = protocol.split("/")
 
-    def loss(model: nn.Module, batch: Split) -> Tensor:
-        votes = model(recipe.augment(batch.points, in_training, shapes.up), votes=True)
-        labels = batch.labels[:, None].expand(votes.shape[:2]).flatten()
-        return F.cross_entropy(votes.flatten(0, 1), labels, label_smoothing=recipe.label_smoothing)
-
     def score(model: nn.Module) -> dict[str, float]:
         return {"accuracy": hits(model, shapes, in_test).mean().item()}
 
-    return train(run, build, loss, shapes, recipe, epochs, score=score)
+    return train(run, build, make_loss(recipe, in_training, shapes.up), shapes, recipe, epochs, score=score)
 
 
 def main(run: Run) -> None:

@@ -95,3 +95,13 @@ def assert_matches_reference(name, device, *args, tolerance=None, **kwargs):
     want = evaluate(getattr(rx.reference, name), "cpu", torch.float64, args, kwargs)
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs, tolerance)
+
+
+MODELS = {
+    "classifier": lambda: rx.models.Classifier(5),
+    "principal": lambda: rx.models.Classifier(5, geometry="principal", pooled=True, layers=4),
+    "segmenter": lambda: rx.models.Segmenter(5),
+    "pointnet": lambda: rx.models.PointNet(5),
+    "autoencoder": lambda: rx.models.Autoencoder(width=16, grid=6),
+    "paper": lambda: rx.models.Autoencoder("paper", width=16, grid=6),
+}

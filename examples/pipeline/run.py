@@ -178,6 +178,6 @@ def _claim_folder(options: argparse.Namespace, script: str) -> Path:
     else:
         Path("runs").mkdir(exist_ok=True)
         folder = Path("runs", Path(tempfile.mkdtemp("", f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-", "runs")).name)
-    with (folder / _SETTINGS).open("x") as file:  # exclusive, so that two runs cannot share a folder
-        json.dump(dict(_settings(options), script=script), file, indent=2)
+    with atomic_writer(folder / _SETTINGS) as file:
+        file.write(json.dumps(dict(_settings(options), script=script), indent=2).encode())
     return folder

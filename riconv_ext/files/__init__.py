@@ -1,4 +1,4 @@
-"""Users' shape files, read by trimesh, pypcd4 and pandas: the `files` extra."""
+"""Users' shape files, read by trimesh, pypcd4 and NumPy: the `files` extra."""
 
 from .formats import SUFFIXES, load_points, read_shape
 from .shape import Shape, normalized, spread_indices

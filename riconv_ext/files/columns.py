@@ -1,4 +1,4 @@
-"""Points as text columns. pandas reads the table; this finds where it starts and which are x, y, z."""
+"""Points as text columns. NumPy reads the table; this finds where it starts and which are x, y, z."""
 
 import io
 import re
@@ -7,15 +7,13 @@ import numpy as np
 
 from .shape import Fault, Shape
 
-_SEPARATORS = (";", "|", ",", "\t", r"\s+")
+_SEPARATORS = (";", "|", ",", "\t", None)  # None is any white space
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _AXIS_NAME = re.compile(r"[\W_]*(?:(?:pos(?:ition)?|points?|coord)[\W_]*)?([xyz])(?:\W.*|_m+|_coord)?")
 _SYNONYMS = {"easting": "x", "northing": "y", "elevation": "z", "height": "z"}
 
 
 def read_columns(data: bytes) -> Shape:
-    import pandas
-
     if b"\0" in data:
         raise Fault("it is not UTF-8 text")
     numbered = enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1)
@@ -29,17 +27,12 @@ def read_columns(data: bytes) -> Shape:
         raise Fault(f"it is truncated: line {rows[-1][0]} stops short")
 
     text = "\n".join(line for _, line in rows)
-    decimal = "," if separator != "," and "," in text and "." not in text else "."
-    options = dict(sep=separator, decimal=decimal, skipinitialspace=True, float_precision="round_trip")
-    table = pandas.read_csv(io.StringIO(text), header=None, usecols=columns, low_memory=False, **options)
-    points = table[columns].apply(pandas.to_numeric, errors="coerce").to_numpy(np.float64)
-    if not (finite := np.isfinite(points).all(1)).all():
-        # With decimal commas, one bad cell leaves its whole column as text.
-        number, line = next(
-            (row for row in rows if not _has_numbers(_fields(row[1], separator), columns)),
-            rows[finite.argmin()],
-        )
-        raise Fault(f"line {number} does not have three finite coordinates: {line[:60]!r}")
+    if separator != "," and "." not in text:
+        text = text.replace(",", ".")  # decimal commas
+    points = _read_table(text, separator, columns)
+    if points is None:
+        bad = (row for row, line in zip(rows, text.split("\n"), strict=True) if _read_table(line, separator, columns) is None)
+        raise _bad_line(*next(bad))
 
     counts = [line.strip(' \t,;|"') for _, line in lines[:start]]
     if counts and counts[-1].isdecimal() and int(counts[-1]) != len(points):
@@ -49,8 +42,21 @@ def read_columns(data: bytes) -> Shape:
     return Shape(points)
 
 
-def _fields(line: str, separator: str) -> list[str]:
-    fields = line.split() if separator == r"\s+" else line.rstrip(separator).split(separator)
+def _read_table(text: str, separator: str | None, columns: list[int]) -> np.ndarray | None:
+    """None unless every row has three finite coordinates."""
+    try:
+        points = np.loadtxt(io.StringIO(text), delimiter=separator, usecols=columns, quotechar='"', comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return points if np.isfinite(points).all() else None
+
+
+def _bad_line(number: int, line: str) -> Fault:
+    return Fault(f"line {number} does not have three finite coordinates: {line[:60]!r}")
+
+
+def _fields(line: str, separator: str | None) -> list[str]:
+    fields = line.rstrip(separator).split(separator)
     return [field.strip().strip('"') for field in fields]
 
 
@@ -58,7 +64,7 @@ def _has_numbers(fields: list[str], columns: list[int]) -> bool:
     return all(c < len(fields) and _NUMBER.fullmatch(fields[c]) for c in columns)
 
 
-def _find_table(lines: list[tuple[int, str]]) -> tuple[int, str]:
+def _find_table(lines: list[tuple[int, str]]) -> tuple[int, str | None]:
     """The first row of the table, after any title, header or count, and its separator."""
     for start, (_, line) in enumerate(lines[:1000]):
         for separator in () if line.startswith(("#", "//")) else _SEPARATORS:
@@ -70,19 +76,19 @@ def _find_table(lines: list[tuple[int, str]]) -> tuple[int, str]:
     raise Fault("no line starts with three numbers, and no header names x, y and z")
 
 
-def _refuse_broken_rows(preamble: list[tuple[int, str]], separator: str) -> None:
+def _refuse_broken_rows(preamble: list[tuple[int, str]], separator: str | None) -> None:
     """A damaged first row must not pass for a title."""
     for number, line in preamble:
         fields = _fields(line, separator)
         numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
         if numbers >= 2 and numbers >= len(fields) - 1 and not line.startswith(("#", "//")):
-            raise Fault(f"line {number} does not have three finite coordinates: {line[:60]!r}")
+            raise _bad_line(number, line)
 
 
-def _named_columns(preamble: list[str], separator: str, width: int) -> list[int] | None:
+def _named_columns(preamble: list[str], separator: str | None, width: int) -> list[int] | None:
     for line in reversed(preamble):
         names = [name.lower() for name in _fields(line.lstrip("#/ "), separator)]
-        if separator == r"\s+":  # units, as in "x (m)", are no columns
+        if separator is None:  # units, as in "x (m)", are no columns
             names = [name for name in names if not name.startswith(("(", "["))]
         matches = [_AXIS_NAME.fullmatch(_SYNONYMS.get(name, name)) for name in names]
         axes = [match and match[1] for match in matches]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -72,6 +73,8 @@ def _checked(shape: Shape) -> Shape:
 def _read_pcd(data: bytes) -> Shape:
     from pypcd4 import PointCloud
 
+    if re.search(rb"(?m)^DATA\s+ascii", data[:4096]):  # pypcd4 wants exactly one space between values
+        data = b"\n".join(b" ".join(line.split()) for line in data.splitlines() if line.strip())
     cloud = PointCloud.from_fileobj(io.BytesIO(data))
     points = np.stack([np.atleast_1d(cloud.pc_data[axis]) for axis in "xyz"], 1)
     if len(points) != cloud.metadata.points:

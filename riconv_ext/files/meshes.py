@@ -7,7 +7,7 @@ import numpy as np
 
 from .shape import Fault, Shape
 
-_OPTIONS = dict(process=False, skip_materials=True, maintain_order=True, group_material=False, fix_texture=False)
+_OPTIONS = dict(process=False, skip_materials=True, maintain_order=True, fix_texture=False)
 
 
 def read_mesh(data: bytes, kind: str) -> Shape:
@@ -16,8 +16,11 @@ def read_mesh(data: bytes, kind: str) -> Shape:
     data = data.removeprefix(b"\xef\xbb\xbf")
     if text := _as_text(data, kind):
         _check_whole(text, kind)
-        # The header's "float" would round away digits that the text has.
-        data = re.sub(r"(?m)^(property\s+)float(32)?(\s+[xyz]\s*)$", r"\1double\3", text).encode()
+        if kind == "obj":
+            text = _geometry_of_obj(text)
+        elif kind == "ply":  # "float" would round away digits that the text has
+            text = re.sub(r"(?m)^property float(?:32)? ([xyz])$", r"property double \1", text)
+        data = text.encode()
     scene = trimesh.load_scene(io.BytesIO(data), file_type=kind, **_OPTIONS)
     vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
     for body in scene.geometry.values():
@@ -38,6 +41,22 @@ def _as_text(data: bytes, kind: str) -> str | None:
         return None
     lines = (line.partition("#")[0].split() for line in data.decode("utf-8", "replace").splitlines())
     return "".join(f"{' '.join(words)}\n" for words in lines if words)
+
+
+def _geometry_of_obj(text: str) -> str:
+    """Vertices and faces alone, with absolute indices.
+
+    trimesh would repeat the vertices for each material, and count negative indices from the end of
+    the file and not from the face.
+    """
+    vertices, faces = [], []
+    for line in text.replace("\\\n", " ").splitlines():
+        if line.startswith("v "):
+            vertices.append(" ".join(line.split()[:4]))
+        elif line.startswith("f "):
+            corners = (int(corner.partition("/")[0]) for corner in line.split()[1:])
+            faces.append(" ".join(["f", *(str(i if i > 0 else len(vertices) + 1 + i) for i in corners)]))
+    return "\n".join([*vertices, *faces, ""])
 
 
 def _check_whole(text: str, kind: str) -> None:

@@ -35,7 +35,7 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
 }
 
 inline cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t) {
-  std::memset(data, value, bytes);
+  std::memset(data, value, bytes), ++emulated_launches;
   return cudaSuccess;
 }
 

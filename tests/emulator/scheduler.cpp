@@ -8,6 +8,7 @@
 #include <vector>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
+[[gnu::visibility("default")]] long emulated_launches = 0;
 
 namespace emulator {
 namespace {
@@ -88,8 +89,8 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
   const std::lock_guard lock(one_grid);
   if (threads % kLanes || threads > 1024) throw std::runtime_error("emulator: bad block size");
   while (fibres.size() < threads) add_fibre();
-  static unsigned grids = 0;
-  running_kernel = &kernel, gridDim = blocks, blockDim = threads, ++grids;
+  const long grids = ++emulated_launches;
+  running_kernel = &kernel, gridDim = blocks, blockDim = threads;
   for (unsigned b = 0; b < blocks; ++b) {
     // Like a GPU's, the order differs between launches.
     blockIdx = in_order(b, blocks, grids % 3 == 0);

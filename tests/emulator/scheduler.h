@@ -13,6 +13,7 @@ struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
 };
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+[[gnu::visibility("default")]] extern long emulated_launches;  // memsets too; the tests read it
 
 namespace emulator {
 

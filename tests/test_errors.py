@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+import riconv_ext as rx
+from riconv_ext import native
+
+P = torch.rand(2, 31, 3)
+W = torch.rand(8, 4, 2)
+HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda: rx.farthest_point_sample(P[:, :3], 5), ValueError, "count is 5.* 3 points"),
+        (lambda: rx.farthest_point_sample(P, 5, start=31), ValueError, "start must be from 0 to 30"),
+        (lambda: rx.farthest_point_sample(P, 0.5), TypeError, "count must be an int"),
+        (lambda: rx.farthest_point_sample(HUGE, 1), ValueError, "2147483648 points"),
+        (lambda: rx.knn(P, P, 32), ValueError, "k is 32.* 31 points"),
+        (lambda: rx.knn(P, P, 0), ValueError, "k must be from 1"),
+        (lambda: rx.knn(P, P.mT, 2), ValueError, r"\[B, N, 3\].*points.transpose\(1, 2\)"),
+        (lambda: rx.knn(P[0], P[0], 2), ValueError, r"points\[None\]"),
+        (lambda: rx.knn(P[:1], P, 2), ValueError, r"queries must have shape \[2, N, 3\]"),
+        (lambda: rx.knn(P, P.numpy(), 2), TypeError, "must be a torch.Tensor"),
+        (lambda: rx.knn(P, P.long(), 2), TypeError, "floating-point"),
+        (lambda: rx.knn(P.double(), P, 2), TypeError, "must be torch.float32"),
+        (lambda: rx.knn(P.to("meta"), P, 2), ValueError, "must be on cpu"),
+        (lambda: rx.knn(P, P, 2, lengths=torch.ones(2)), TypeError, "lengths must have an integer"),
+        (lambda: rx.knn(P, P, 2, lengths=torch.ones(3).long()), ValueError, r"lengths .* \[2\]"),
+        (lambda: rx.gather(P, torch.zeros(3, 1).long()), ValueError, "indices must have shape"),
+        (lambda: rx.chamfer_distance(P, P, direction="b"), ValueError, "'both', 'larger'"),
+        (lambda: rx.chamfer_distance(P, P, point_reduction=None), ValueError, "'none'"),
+        (lambda: rx.group(P, k=2, bins=0), ValueError, "bins must be from 1"),
+        (lambda: rx.group(P, k=2, bins=1, frame=P[:, :3]), ValueError, "'principal'"),
+        (lambda: rx.bin_pool(P, (P, P, P)), TypeError, "riconv_ext.Groups"),
+        (lambda: rx.riconv(P, P, None, W, k=4), ValueError, r"weight .* \[C_out, 7, bins\]"),
+        (lambda: rx.riconv(P, P[:, :9], None, W, k=4), ValueError, r"features .* \[2, 31, C_in\]"),
+        (lambda: rx.riconv(P, None, None, W, W[0, 0], k=4), ValueError, r"bias .* \[8\]"),
+        (lambda: rx.riconv(P, None, None, W, k=4, axis="z"), ValueError, "'center', 'local'"),
+        (lambda: rx.riconv(P, None, None, W, k=4, center=P[0]), ValueError, r"center .* \[2, 3\]"),
+        (lambda: rx.lift_pool(rx.group(P, k=4, bins=1), rx.nn.Lift(5)), ValueError, r"\[2, 31, 4, 5\]"),
+        (lambda: rx.nn.RIConv(3, 8, 4, 1)(P), ValueError, r"\[B, N, 3\], not None"),
+        (lambda: rx.nn.RIConv(0, 8, 4, 1).to("meta")(P), ValueError, "must be on cpu"),
+        (lambda: rx.models.Classifier(4)(P.mT), ValueError, "transpose"),
+        (lambda: rx.models.Autoencoder("best"), ValueError, "'default', 'paper'"),
+    ],
+)
+def test_the_error_says_what_was_expected(call, kind, words):
+    with pytest.raises(kind, match=words):
+        call()
+
+
+def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
+    monkeypatch.setattr(native, "is_built", lambda name: False)
+    with pytest.raises(RuntimeError, match=r"without CUDA.*pip install"):
+        native.back_end.__wrapped__("cuda")
+
+
+@pytest.mark.skipif(not native.is_built("cuda"), reason="built without CUDA")
+def test_a_failed_launch_is_an_exception():
+    no_such_gpu, out = 999, torch.empty(2, 4, dtype=torch.int64)
+    context = False, 1, no_such_gpu, 0, False, False, None
+    with pytest.raises(RuntimeError, match="CUDA error"):
+        native.back_end("cuda").farthest_point_sample(*context, 2, P, None, 31, 4, 0, None, out)

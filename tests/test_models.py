@@ -1,0 +1,127 @@
+import copy
+
+import pytest
+import torch
+from support import MODELS, assert_close, scrambled, surface, turned, with_nan_padding
+
+import riconv_ext as rx
+from riconv_ext import native
+from riconv_ext.models import Autoencoder, Classifier, Segmenter
+from riconv_ext.models.head import drop_half
+from riconv_ext.models.pose import search_angle
+
+each_model = pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
+
+
+def test_parameter_counts_are_the_papers():
+    millions = [sum(p.numel() for p in model.parameters()) / 1e6 for model in (Classifier(40), Segmenter(50))]
+    assert millions == pytest.approx([0.70, 0.75], abs=0.01)
+    assert Autoencoder().eval().encode(surface(1, 80, torch.float32)).shape == (1, 512)
+
+
+@each_model
+def test_a_training_step_equals_the_references(fast_device, build, monkeypatch):
+    """The reference is what devices without kernels run."""
+    model, points = build().double().to(fast_device), surface(3, 90).to(fast_device)
+    twin, results = copy.deepcopy(model), []
+    for each in model, twin:
+        torch.manual_seed(1)
+        out = each(points)
+        out.square().sum().backward()
+        results.append([out, torch.cat([p.grad.flatten() for p in each.parameters()]), *each.buffers()])
+        monkeypatch.setattr(native, "has_kernels", lambda _: False)
+    for got, want in zip(*results, strict=True):
+        assert_close(got, want, 1e-6)
+
+
+@each_model
+def test_a_padded_cloud_gives_what_it_gives_alone(fast_device, build):
+    model, lengths = scrambled(build()).double().to(fast_device).eval(), torch.tensor([300, 140, 11, 0])
+    points = with_nan_padding(surface(4, 300), lengths).to(fast_device)
+    together = model(points, lengths.to(fast_device))
+    assert together.isfinite().all()
+    for cloud, out, length in zip(points, together, lengths[:3], strict=False):
+        alone = model(cloud[None, :length])[0]
+        assert_close(out[: len(alone)], alone, 1e-7)
+
+
+@each_model
+def test_padding_stays_out_of_training(fast_device, build):
+    lengths = torch.tensor([100, 40, 9], device=fast_device)
+    points, results = surface(3, 100).to(fast_device), []
+    for padded in points, with_nan_padding(points, lengths):
+        torch.manual_seed(1)
+        model = build().double().to(fast_device)
+        model(padded, lengths).square().sum().backward()
+        results.append([torch.cat([p.grad.flatten() for p in model.parameters()]), *model.buffers()])
+    for got, want in zip(*results, strict=True):
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize("geometry", ["paper", "principal"])
+def test_invariance_to_rotation_translation_and_order(fast_device, geometry):
+    points, order = surface(2, 600).to(fast_device), torch.randperm(600, device=fast_device)
+    other = turned(points)[:, order]
+    classifier, segmenter, autoencoder = (
+        scrambled(model).double().to(fast_device).eval()
+        for model in (Classifier(5, geometry=geometry), Segmenter(5, geometry=geometry), Autoencoder(geometry=geometry, width=16))
+    )
+    assert_close(classifier(other), classifier(points))
+    assert_close(segmenter(other), segmenter(points)[:, order])
+    assert_close(autoencoder.encode(other), autoencoder.encode(points))
+
+
+@pytest.mark.parametrize("keep", [(1, 1, 0), (1, 0, 0), (0, 0, 0)], ids=str)
+def test_principal_model_is_finite_on_flat_and_symmetric_shapes(fast_device, keep):
+    grid = torch.cartesian_prod(*[torch.arange(5.0)] * 3)
+    points, model = torch.stack([grid, grid * torch.tensor(keep)]).to(fast_device), Classifier(3, geometry="principal")
+    model.to(fast_device)(points).sum().backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters()) and model.eval()(points).isfinite().all()
+
+
+@pytest.mark.parametrize("preset", ["default", "paper", "baseline"])
+def test_encode_repeats(fast_device, preset):
+    model, points = Autoencoder(preset, width=16).to(fast_device).eval(), surface(2, 99, torch.float32).to(fast_device)
+    assert torch.equal(model.encode(points), model.encode(points))
+
+
+def test_default_embeddings_are_centred_and_of_unit_length():
+    model, points = Autoencoder(width=16).eval(), surface(6, 99, torch.float32)
+    model.fit_embedding_mean(points.split(4))
+    assert_close(model.encode(points).norm(dim=1), torch.ones(6))
+    model.fit_embedding_mean([points[:2]])
+    assert_close(model.encode(points[:1]), -model.encode(points[1:2]), 1e-2)
+
+
+@pytest.mark.parametrize("up", "xyz")
+def test_pose_search_finds_the_turn(up):
+    points, angles = surface(4, 600), torch.tensor([0.0, 1.0, -2.0, 3.0]).double()
+    points[:, :200] = points[:, :200] / 2 + 0.7  # no symmetry is left
+    target = rx.rotations.rotate(points, rx.rotations.about(up, angles))
+    for thorough, degrees in (False, 3), (True, 0.15):
+        error = search_angle(points, target, None, up, thorough=thorough) - angles
+        assert torch.atan2(error.sin(), error.cos()).rad2deg().abs().max() <= degrees
+
+
+@pytest.mark.parametrize("up", "xyz")
+def test_align_undoes_the_predicted_turn(up):
+    model, points = Autoencoder("paper", width=16, up=up).eval(), surface(2, 50, torch.float32)
+    with torch.no_grad():
+        model.quaternion.output.weight.zero_()
+        model.quaternion.output.bias.copy_(torch.tensor([1.0, *(axis == up for axis in "xyz")]))
+    aligned, turns = model.align(points)
+    assert_close(turns, rx.rotations.about(up, torch.full((2,), -torch.pi / 2)))
+    assert_close(aligned, points @ turns.mT)
+
+
+def test_rotations_are_uniform_and_proper():
+    turns = rx.rotations.random(20000)
+    assert_close(torch.linalg.det(turns), torch.ones(20000))
+    assert turns.mean(0).abs().max() < 0.02 and (turns.square().mean(0) - 1 / 3).abs().max() < 0.01
+    assert_close(rx.rotations.about("z", torch.tensor(torch.pi / 2))[:, 0], torch.tensor([0.0, 1, 0]))
+
+
+def test_dropout_keeps_an_independent_half():
+    kept = drop_half(torch.ones(4000, 64))
+    assert kept.unique().tolist() == [0, 2] and (kept.mean(0) - 1).abs().max() < 0.08
+    assert (kept.T.corrcoef() - torch.eye(64)).abs().max() < 0.08

@@ -1,0 +1,198 @@
+"""Every op and model behaves like one of torch's own."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import MODELS, assert_close, flatten, surface
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import riconv_ext as rx
+
+
+class AllOps(torch.nn.Module):
+    """The ops that no model differentiates, on a ragged batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.nn.Parameter(torch.randn(3) / 10)
+        self.layer = rx.nn.RIConv(3, 4, 5, 2, geometry="principal")
+
+    def forward(self, points):
+        lengths = 12 + torch.arange(points.shape[0], device=points.device)
+        moved = points * (1 + self.shift)
+        queries = rx.gather(moved, rx.farthest_point_sample(points, 6, lengths=lengths))
+        out = self.layer(moved, moved, queries, lengths=lengths)
+        return out + rx.knn(queries, moved, 4, lengths=lengths)[0] + rx.chamfer_distance(moved, queries)
+
+
+BUILDERS = dict(MODELS, ops=AllOps)
+
+
+@pytest.fixture(params=BUILDERS)
+def model(request, fast_device):
+    return BUILDERS[request.param]().to(fast_device)
+
+
+@pytest.fixture
+def points(fast_device):
+    return surface(3, 70, torch.float32).to(fast_device)
+
+
+def gradient(model, out):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(out.square().sum(), list(model.parameters()))])
+
+
+def test_opcheck_on_every_registered_op(fast_device):
+    calls = {}
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args, kwargs=None):
+            if op.namespace == "riconv_ext":
+                calls[op] = args
+            return op(*args, **(kwargs or {}))
+
+    with Record():
+        for build in AllOps, MODELS["paper"]:
+            build().to(fast_device)(surface(2, 14, torch.float32).to(fast_device)).sum().backward()
+    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("riconv_ext::")}
+    assert registered - {op.name() for op in calls} == {"riconv_ext::sum_over_ranks"}
+    for op, args in calls.items():
+        wants_grad = not any(word in op.name() for word in ("backward", "track", "sample"))
+        args = [
+            x.detach().clone().requires_grad_(wants_grad and x.is_floating_point()) if torch.is_tensor(x) else x
+            for x in args
+        ]
+        torch.library.opcheck(op, args)
+
+
+def test_compile_a_whole_training_step(model, points):
+    torch.compiler.reset()
+    twin, results = copy.deepcopy(model), []
+    for each, call in (model, model), (twin, torch.compile(twin, fullgraph=True, backend="aot_eager")):
+        torch.manual_seed(1)
+        out = call(points)
+        results.append([out, gradient(each, out), *each.buffers()])
+    for got, want in zip(*results, strict=True):
+        assert_close(got, want, 1e-2)
+
+
+def test_compile_once_for_dynamic_sizes(model, fast_device):
+    torch.compiler.reset()
+    compiled = torch.compile(model.eval(), fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch.no_grad(), torch._dynamo.config.patch(error_on_recompile=True):
+        for batch, size in (2, 530), (5, 611):
+            points = surface(batch, size, torch.float32).to(fast_device)
+            assert_close(compiled(points), model(points), 1e-3)
+
+
+def test_inductor(points):
+    torch.compiler.reset()
+    model = AllOps().to(points.device)
+    twin = copy.deepcopy(model)
+    got, want = torch.compile(twin, fullgraph=True, dynamic=True)(points), model(points)
+    for pair in (got, want), (gradient(twin, got), gradient(model, want)), *zip(twin.buffers(), model.buffers(), strict=True):
+        assert_close(*pair, 1e-2)
+
+
+def test_export(model, points):
+    exported = torch.export.export(model.eval(), (points,)).module()
+    other = points.flip(0) * 0.9
+    assert_close(exported(other), model(other))
+
+
+def test_func_grad(model, points):
+    def loss(parameters):
+        return torch.func.functional_call(model, parameters, points).square().sum()
+
+    model.eval()
+    grads = torch.func.grad(loss)({name: p.detach() for name, p in model.named_parameters()})
+    assert_close(torch.cat([g.flatten() for g in grads.values()]), gradient(model, model(points)), 1e-4)
+
+
+def test_inference_mode(model, points):
+    want = model.eval()(points)
+    with torch.inference_mode():
+        assert_close(model(points.clone()), want)
+
+
+def test_autocast(model, points):
+    want = model.eval()(points)
+    with torch.autocast(points.device.type, torch.bfloat16):
+        got, trained = model(points), model.train()(points)
+    assert_close(got, want, 0.1)
+    assert gradient(model, trained).isfinite().all()
+
+
+def test_a_model_cast_to_bfloat16_trains(model, points):
+    before = copy.deepcopy(list(model.bfloat16().buffers()))
+    assert gradient(model, model(points)).isfinite().all()
+    moved = [not torch.equal(a, b) for a, b in zip(before, model.buffers(), strict=True)]
+    assert sum(moved) >= len(moved) - 1  # the decoder's grid stays
+
+
+def test_copies(model, points, request):
+    model(points)  # moves the running statistics
+    fresh = BUILDERS[request.node.callspec.params["model"]]().to(points.device)
+    fresh.load_state_dict(model.state_dict())
+    for other in fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert torch.equal(other.eval()(points), model.eval()(points))
+
+
+def test_several_threads(model, points):
+    model.eval()
+    clouds = [points * (1 + i / 10) for i in range(6)]
+    with ThreadPoolExecutor(3) as pool:
+        for got, cloud in zip(pool.map(model, clouds), clouds, strict=True):
+            assert_close(got, model(cloud))
+
+
+class Sampled(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, seed):
+        cloud = torch.rand(4, 5000, 3, generator=torch.Generator().manual_seed(seed))
+        return rx.knn(cloud, cloud, 3)[1]
+
+
+def test_a_forked_worker():
+    want = [Sampled()[seed] for seed in range(2)]  # starts this process's thread pool
+    loader = torch.utils.data.DataLoader(Sampled(), None, num_workers=1, timeout=60, multiprocessing_context="fork")
+    assert all(map(torch.equal, loader, want))
+
+
+DIFFERENTIABLE = {
+    "knn": lambda x: rx.knn(x, x + 0.1, 2)[0],
+    "chamfer": lambda x: rx.chamfer_distance(x, x.flip(2)),
+    "group": lambda x: rx.group(x, k=4, bins=2).features,
+    "principal_frame": rx.principal_frame,
+    "norm_relu": lambda x: rx.norm_relu(x, torch.nn.BatchNorm1d(3).to(x.device)),
+    "dense_max": lambda x: rx.dense_max(x, rx.nn.Dense(3, 4).to(x.device)),
+    "riconv": lambda x: rx.nn.RIConv(0, 2, 4, 2).to(x.device)(x),
+}
+
+
+@pytest.mark.parametrize("op", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
+def test_other_derivatives_raise_and_are_never_silently_zero(op, points):
+    (grad,) = torch.autograd.grad(op(points.requires_grad_()).sum(), points, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        (grad.square().sum() + points.sum()).backward()
+    points = points.detach()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(op, (points,), (points,))
+    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+        op(forward_ad.make_dual(points, points))
+
+
+def test_no_step_reads_a_value_back():
+    """Meta tensors hold no values, so anything that would wait for a GPU fails on them."""
+    points, lengths = torch.empty(3, 90, 3, device="meta"), torch.empty(3, dtype=torch.int64, device="meta")
+    for build in MODELS.values():
+        for training in True, False:
+            model = build().to("meta").train(training)
+            model(points, lengths).sum().backward()
+            assert all(p.grad.is_meta for p in flatten(model))
