@@ -46,25 +46,16 @@ def launch(
     name: str, like: Tensor, *words: Tensor | float | None, tensor_cores: bool = False
 ) -> None:
     """Runs a kernel in the precision of `like`, on its device and the current stream."""
-    device = like.device
+    flags = torch.are_deterministic_algorithms_enabled(), tensor_cores
+    is_double = like.dtype is torch.float64
+    if like.is_cpu:
+        getattr(cpu_kernels, name)(is_double, torch.get_num_threads(), 0, 0, *flags, _scratch, *words)
+        return
+    kernel, device = getattr(back_end("cuda"), name), like.get_device()
+    with torch.cuda.device(device):
+        stream = torch.cuda.current_stream(device).cuda_stream
+        kernel(is_double, 1, device, stream, *flags, functools.partial(_scratch, device=like.device), *words)
 
-    def allocate(size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=device)
 
-    def run(kernels: ModuleType, ordinal: int, stream: int) -> None:
-        getattr(kernels, name)(
-            like.dtype is torch.float64,
-            torch.get_num_threads(),
-            ordinal,
-            stream,
-            torch.are_deterministic_algorithms_enabled(),
-            tensor_cores,
-            allocate,
-            *words,
-        )
-
-    if like.is_cuda:
-        with torch.cuda.device(device.index):
-            run(back_end("cuda"), device.index, torch.cuda.current_stream(device.index).cuda_stream)
-    else:
-        run(cpu_kernels, 0, 0)
+def _scratch(size: int, device: torch.device | str = "cpu") -> Tensor:
+    return torch.empty(size, dtype=torch.uint8, device=device)

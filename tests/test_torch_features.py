@@ -165,19 +165,18 @@ def test_a_forked_worker():
     assert all(map(torch.equal, loader, want))
 
 
-DIFFERENTIABLE = {
-    "knn": lambda x: rx.knn(x, x + 0.1, 2)[0],
-    "chamfer": lambda x: rx.chamfer_distance(x, x.flip(2)),
-    "group": lambda x: rx.group(x, k=4, bins=2).features,
-    "principal_frame": rx.principal_frame,
-    "norm_relu": lambda x: rx.norm_relu(x, torch.nn.BatchNorm1d(3).to(x.device)),
-    "dense_max": lambda x: rx.dense_max(x, rx.nn.Dense(3, 4).to(x.device)),
-    "riconv": lambda x: rx.nn.RIConv(0, 2, 4, 2).to(x.device)(x),
-}
-
-
-@pytest.mark.parametrize("op", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
-def test_other_derivatives_raise_and_are_never_silently_zero(op, points):
+@pytest.mark.parametrize("name", ["knn", "chamfer", "group", "frame", "norm_relu", "dense_max", "riconv"])
+def test_other_derivatives_raise_and_are_never_silently_zero(name, points):
+    dense, layer = (m.to(points.device).eval() for m in (rx.nn.Dense(3, 3), rx.nn.RIConv(0, 2, 4, 2)))
+    op = {
+        "knn": lambda x: rx.knn(x, x + 0.1, 2)[0],
+        "chamfer": lambda x: rx.chamfer_distance(x, x.flip(2)),
+        "group": lambda x: rx.group(x, k=4, bins=2).features,
+        "frame": rx.principal_frame,
+        "norm_relu": lambda x: rx.norm_relu(x, dense.norm),
+        "dense_max": lambda x: rx.dense_max(x, dense),
+        "riconv": layer,
+    }[name]
     (grad,) = torch.autograd.grad(op(points.requires_grad_()).sum(), points, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         (grad.square().sum() + points.sum()).backward()

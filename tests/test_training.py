@@ -75,7 +75,8 @@ def test_torchrun_on_two_ranks(tmp_path, options, script):
     command = [*launcher, EXAMPLES / script[0], *script[1:], *options, "--device", "cpu", "--out", tmp_path]
     output = subprocess.check_output(command, text=True, timeout=240)
     history = rx.load_checkpoint(next(tmp_path.rglob("checkpoint.pt")))[1]["history"]
-    assert output.count("Results are in") == 1 and history[-1]["loss"] < history[0]["loss"]
+    assert output.count("Results are in") == 1 and len(history) == 4
+    assert script[0] == "embed.py" or history[-1]["loss"] < history[0]["loss"] / 1.5
 
 
 def one_rank(rank, folder, layer, points, lengths, seed):

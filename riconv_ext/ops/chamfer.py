@@ -64,10 +64,8 @@ def _allocate(a: Tensor, b: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     batch, directions = a.shape[0], rest[2]
     from_a, from_b = (batch, a.shape[1]), (batch, b.shape[1] if directions == 2 else 0)
     totals = (batch, directions)
-    return (
-        *(a.new_empty(shape) for shape in (totals, from_a, from_b)),
-        *(a.new_empty(shape, dtype=torch.int64) for shape in (from_a, from_b, totals)),
-    )
+    distances = [a.new_empty(shape) for shape in (totals, from_a, from_b)]
+    return *distances, *[a.new_empty(shape, dtype=torch.int64) for shape in (from_a, from_b, totals)]
 
 
 def _words(out: Sequence[Tensor], a: Tensor, b: Tensor, *rest: Any) -> words.Words:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,9 +58,10 @@ def cloud(name: str, points: Tensor, like: Tensor | None = None) -> Tensor:
     tensor(name, points, ("B" if like is None else like.shape[0], "N", 3), like)
     if points.shape[1] > MAX_POINTS:
         raise ValueError(f"{name} has {points.shape[1]} points a cloud; the most is {MAX_POINTS}")
-    if like is not None and working_dtype(points.dtype) != like.dtype:
+    wide = widen(points)
+    if like is not None and wide.dtype != like.dtype:
         raise TypeError(f"{name} must be {like.dtype}, like the other cloud, not {points.dtype}")
-    return widen(points)
+    return wide
 
 
 def per_cloud(name: str, values: Tensor | None, like: Tensor) -> Tensor | None:
@@ -71,7 +73,7 @@ def per_cloud(name: str, values: Tensor | None, like: Tensor) -> Tensor | None:
 
 
 def count(name: str, value: int, least: int, most: int = MAX_POINTS) -> None:
-    if not isinstance(value, torch.SymInt) and not hasattr(value, "__index__"):
+    if not isinstance(value, (int, torch.SymInt, np.integer)):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     if value < least or value > most:
         raise ValueError(f"{name} must be from {least} to {most}, not {value}")

@@ -23,18 +23,19 @@ def farthest_point_sample(
     Returns:
         `[B, count]` int64 indices, and -1 where a cloud has run out.
     """
-    points = checks.cloud("points", points).detach()
+    points = checks.cloud("points", points)
     lengths = checks.per_cloud("lengths", lengths, points)
     checks.count("count", count, 0)
     checks.enough_points("count", count, points, lengths)
     if isinstance(start, Tensor):
         first, starts = 0, checks.per_cloud("start", start, points)
     else:
-        checks.count("start", start, 0, torch.sym_max(points.shape[1] - 1, 0))
-        first, starts = start, None
+        if start != 0:  # the default also suits clouds with no points
+            checks.count("start", start, 0, points.shape[1] - 1)
+        first, starts = int(start), None
     if not native.has_kernels(points):
         return reference.farthest_point_sample(points, count, start=start, lengths=lengths)
-    return _sample(points, lengths, count, first, starts)
+    return _sample(points.detach() if points.requires_grad else points, lengths, count, first, starts)
 
 
 def _run(out: Tensor, points: Tensor, lengths: Tensor | None, *rest: Tensor | int | None) -> None:

@@ -1,4 +1,8 @@
-"""Turns a kernel into a `torch.library` op with a fake kernel and autograd."""
+"""Turns a kernel into a `torch.library` op with a fake kernel and autograd.
+
+A small call is bound by Python, and the dispatcher would be most of it. So an eager call on ordinary
+tensors goes straight to the kernel, and the op serves whatever traces, transforms or watches it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +12,24 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("riconv_ext", "DEF")
+_ORDINARY = (Tensor, torch.nn.Parameter)
+_CONSTANTS = (type(None), int, bool, float, str)
+
+
+def _is_watched() -> bool:
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+        or forward_ad._current_level >= 0
+    )
 
 
 def define(
     schema: str,
     allocate: Callable[..., Any],
-    run: Callable[..., None],
+    run: Callable[..., object],
     *,
     keep: Callable[..., Sequence[Any]] = lambda *_: (),
     backward: Callable[..., Sequence[Tensor | None]] | None = None,
@@ -32,21 +48,14 @@ def define(
     name = schema[: schema.index("(")]
 
     def kernel(*inputs: Any) -> Any:
-        dense = [x.contiguous() if isinstance(x, Tensor) else x for x in inputs]
+        dense = [x if type(x) in _CONSTANTS else x.contiguous() for x in inputs]
         outputs = allocate(*dense)
         run(outputs, *dense)
         return outputs
 
-    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-    op = getattr(torch.ops.riconv_ext, name).default
-    torch.library.register_fake(op, allocate, lib=_LIBRARY)
-    if schema.endswith("-> ()"):
-        return op
-
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         kept = keep(output, *inputs)
-        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in kept))
+        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in kept])
         ctx.constants = [None if isinstance(x, Tensor) else x for x in kept]
         ctx.set_materialize_grads(False)
         if backward and isinstance(output, tuple):
@@ -63,34 +72,46 @@ def define(
             saved = zip(ctx.saved_tensors, ctx.constants, strict=True)
             kept = [constant if tensor is None else tensor for tensor, constant in saved]
             found += backward(needs, kept, *grads[:differentiable])
-        return tuple(found[i] if need and i < len(found) else None for i, need in enumerate(needs))
+        return tuple([found[i] if need and i < len(found) else None for i, need in enumerate(needs)])
 
-    # The op's own autograd serves compiled and exported graphs, but fails under torch.func, so
-    # eager calls go through an autograd.Function with the same formulas.
-    torch.library.register_autograd(op, differentiate, setup_context=setup_context, lib=_LIBRARY)
-    function: Any = type(
-        name.title().replace("_", ""),
-        (torch.autograd.Function,),
-        {
-            "forward": staticmethod(lambda *inputs: op(*inputs)),
-            "setup_context": staticmethod(setup_context),
-            "backward": staticmethod(differentiate),
-            "generate_vmap_rule": True,
-        },
-    )
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        outputs = kernel(*inputs)
+        setup_context(ctx, inputs, outputs)
+        return outputs
+
+    def function(**methods: Any) -> Any:
+        members = {key: staticmethod(f) for key, f in dict(methods, backward=differentiate).items()}
+        title = name.title().replace("_", "")
+        return type(title, (torch.autograd.Function,), dict(members, generate_vmap_rule=True))
+
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    op = getattr(torch.ops.riconv_ext, name).default
+    torch.library.register_fake(op, allocate, lib=_LIBRARY)
+    if not op._schema.is_mutable:
+        torch.library.register_autograd(op, differentiate, setup_context=setup_context, lib=_LIBRARY)
+    direct = function(forward=forward)
+    # The op's own autograd fails under torch.func, which takes only this form.
+    dispatched = function(forward=lambda *inputs: op(*inputs), setup_context=setup_context)
 
     def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*inputs)
-        tracked = False
+        ordinary, tracked = not _is_watched(), False
         for x in inputs:
-            if isinstance(x, Tensor):
-                tracked |= x.requires_grad
-                if forward_ad.unpack_dual(x).tangent is not None:
-                    raise NotImplementedError(
-                        f"riconv_ext's {name} has no forward-mode derivative: use the twin in "
-                        "riconv_ext.reference"
-                    )
-        return function.apply(*inputs) if tracked and torch.is_grad_enabled() else op(*inputs)
+            if type(x) in _ORDINARY:
+                ordinary = ordinary and not x.is_meta
+                tracked = tracked or x.requires_grad
+            elif type(x) not in _CONSTANTS:
+                ordinary, tracked = False, tracked or getattr(x, "requires_grad", False)
+        tracked = tracked and torch.is_grad_enabled()
+        if ordinary:
+            return direct.apply(*inputs) if tracked else kernel(*inputs)
+        if any(isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+            raise NotImplementedError(
+                f"riconv_ext's {name} has no forward-mode derivative: use the twin in "
+                "riconv_ext.reference"
+            )
+        return dispatched.apply(*inputs) if tracked else op(*inputs)
 
     return call

@@ -1,0 +1,38 @@
+"""Times one contender on one op, and checks that it agrees with us."""
+
+import numpy as np
+import peers
+import pytest
+import torch
+
+import riconv_ext as rx
+
+
+def pick_target(data, on_cpu, on_gpu):
+    return on_gpu if data.device.type == "cuda" else on_cpu
+
+
+def sample(race, section, case, contender, points, count, target=None):
+    found = race(section, case, contender, peers.SAMPLE[contender](points, count), target)
+    found = torch.as_tensor(np.stack(found).astype(np.int64) if isinstance(found, list) else found)
+
+    def radius(indices):
+        return rx.knn(points, rx.gather(points, indices), 1)[0].amax((1, 2)).sqrt().mean().item()
+
+    # One near-tie, or another start, changes every later sample, but not how well they cover.
+    assert found.shape == (len(points), count)
+    assert radius(found) == pytest.approx(radius(rx.farthest_point_sample(points, count)), rel=0.15)
+
+
+def knn(race, section, case, contender, queries, points, k, target=None):
+    found = race(section, case, contender, peers.KNN[contender](queries, points, k), target)
+    some = slice(0, None, 1 + queries.shape[1] // 5000)
+    queries, indices = queries[:, some], peers.indices_of(found, queries)[:, some]
+    got = (rx.gather(points, indices) - queries[:, :, None]).square().sum(3).sort().values
+    want = rx.knn(queries, points, k)[0]
+    assert got.mean().item() == pytest.approx(want.mean().item(), rel=1e-2 if "torch" in contender else 1e-5)
+
+
+def chamfer(race, section, case, contender, a, b, gradient, target=None):
+    loss = race(section, case, contender, peers.chamfer(contender, a, b, gradient), target)
+    assert float(loss) == pytest.approx(rx.chamfer_distance(a, b).item(), rel=1e-2 if "torch" in contender else 1e-4)

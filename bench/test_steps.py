@@ -1,0 +1,100 @@
+"""Whole training steps: forward, backward and AdamW. On a GPU, also replayed as a CUDA graph."""
+
+import peers
+import plain
+import pytest
+import torch
+import torch.nn.functional as F
+from pipeline.recipes import Recipe
+from pipeline.shapes import Split
+from pipeline.step import Step
+from races import pick_target
+
+import riconv_ext as rx
+
+pytestmark = [
+    pytest.mark.parametrize("contender", ["ours", "torch", "torch.compile"]),
+    pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"]),
+]
+
+
+@pytest.fixture
+def race_step(race, data, contender, graph):
+    if graph and data.device.type != "cuda":
+        pytest.skip("needs a GPU")
+    torch.compiler.reset()
+
+    def run(case, model, loss, shapes, targets):
+        step, rows = Step(model.train(), loss, shapes, Recipe()), torch.arange(len(shapes.points), device=data.device)
+        if graph:
+            step.prepare(len(rows))
+        target = pick_target(data, targets[0], targets[1 + graph])
+        race("steps", case + " in a graph" * graph, contender, lambda: step(rows, 1e-3), target)
+        assert step.total_loss.isfinite()
+
+    return run
+
+
+def compiled_if_asked(function, contender):
+    return torch.compile(function, fullgraph=True) if contender == "torch.compile" else function
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "size", "targets"), [("classifier", 32, 1024, (6, 3, 5)), ("segmenter", 16, 2048, (5, None, 5))]
+)
+def test_riconv_networks(race_step, data, contender, name, batch, size, targets):
+    points = data.shapes(batch, size)
+    farthest = (points - points.mean(1, keepdim=True)).norm(dim=2).argsort(descending=True)
+    points = rx.gather(points, farthest)  # so that the peers, which start from point 0, sample as we do
+    model = (rx.models.Classifier if name == "classifier" else rx.models.Segmenter)(40).to(data.device)
+    labels = torch.randint(40, (batch, 64 if name == "classifier" else size), device=data.device)
+
+    def ours(model, points):
+        return model(points, votes=True) if name == "classifier" else model(points)
+
+    def by_peers(network):
+        def forward(model, points):
+            sample = plain.take(points, torch.as_tensor(sampler()))
+            levels = [points, *(sample[:, :count].contiguous() for count in model.encoder.samples)]
+            neighbors = [
+                peers.nearest_by_cdist(levels[target], levels[source], layer.k)[1]
+                for layer, source, target in plain.routes(model)
+            ]
+            return network(model, levels, neighbors)
+
+        return forward
+
+    forward = ours
+    if contender != "ours":
+        sampler = peers.sample_torch_fps(points, model.encoder.samples[0])
+        forward = by_peers(compiled_if_asked(plain.network, contender))
+        with torch.no_grad():
+            model.head.eval()  # no dropout, but batch statistics below it
+            model.encoder.training = False
+            want = ours(model, points)
+            assert (by_peers(plain.network)(model, points) - want).norm() < 0.05 * want.norm()
+
+    def loss(model, shapes):
+        return F.cross_entropy(forward(model, shapes.points).flatten(0, 1), shapes.labels.flatten())
+
+    race_step(f"{name} step {batch} x {size:,}", model, loss, Split(points, labels), targets)
+
+
+def test_embeddings_papers_model(race_step, data, contender):
+    points, model = data.shapes(32, 1024), rx.models.Autoencoder("paper").to(data.device)
+
+    def plain_loss(model, points, angles):
+        return plain.chamfer(plain.autoencoder(model, points, angles), points)
+
+    with torch.no_grad():
+        thirds = torch.arange(3, device=data.device).expand(4, 3) * 2 * torch.pi / 3
+        want = rx.chamfer_distance(model.eval()(points[:4]), points[:4]).item()
+        assert plain_loss(model, points[:4], thirds).item() == pytest.approx(want, rel=1e-2)
+    theirs = compiled_if_asked(plain_loss, contender)
+
+    def loss(model, shapes):
+        if contender == "ours":
+            return rx.chamfer_distance(model(shapes.points), shapes.points)
+        return theirs(model, shapes.points, 2 * torch.pi * torch.rand(32, 3, device=data.device))
+
+    race_step("embeddings paper's step 32 x 1,024", model, loss, Split(points, points[:, 0, 0]), (2, None, 3))
