@@ -1,4 +1,4 @@
-"""Drives CMake, which alone knows how to compile. This file decides whether and for what to use CUDA.
+"""Drives CMake, which alone knows how to compile. This file makes the choices about CUDA.
 
 RICONV_EXT_CUDA=0 builds for the CPU alone, and RICONV_EXT_CUDA=1 insists on CUDA. CMAKE_ARGS is
 passed on.
@@ -58,9 +58,9 @@ def wants_cuda() -> bool:
 def check_driver(compiler: int) -> None:
     if (driver := driver_cuda_version()) and driver < compiler:
         sys.exit(
-            f"The NVIDIA driver runs CUDA {driver}, but the compiler is CUDA {compiler}. Update the "
-            f"driver (CUDA 13 needs 580 or newer), point CUDA_HOME at a CUDA {driver} toolkit, or "
-            "set RICONV_EXT_CUDA=0 to build for the CPU alone."
+            f"The NVIDIA driver runs CUDA {driver}, but the compiler is CUDA {compiler}. Update "
+            f"the driver (CUDA 13 needs 580 or newer), point CUDA_HOME at a CUDA {driver} toolkit, "
+            "or set RICONV_EXT_CUDA=0 to build for the CPU alone."
         )
 
 
@@ -93,7 +93,9 @@ def cuda_options() -> list[str]:
         try:
             wheel = importlib.metadata.distribution("nvidia-cuda-nvcc")
         except importlib.metadata.PackageNotFoundError:
-            sys.exit(f"There is no nvcc. Install {' '.join(build_requirements())}, or let pip isolate the build.")
+            sys.exit(
+                f"There is no nvcc. Isolate the build, or install {' '.join(build_requirements())}"
+            )
         root = wheel.locate_file(f"nvidia/cu{WHEELS_CUDA}")
         nvcc = f"{root}/bin/nvcc"
         options.append(f"-DCMAKE_CUDA_FLAGS=-L{root}/lib")
@@ -104,7 +106,11 @@ def cuda_options() -> list[str]:
     check_driver(int(ask("--version", r"release (\d+)")[0]))
     wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCHITECTURES
     chosen = architectures(wanted, ask("--list-gpu-arch", r"compute_(\d+)"))
-    return [*options, f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={';'.join(chosen)}"]
+    return [
+        *options,
+        f"-DCMAKE_CUDA_COMPILER={nvcc}",
+        f"-DCMAKE_CUDA_ARCHITECTURES={';'.join(chosen)}",
+    ]
 
 
 class BuildWithCMake(build_ext):

@@ -16,8 +16,17 @@ def pytest_addoption(parser):
     add = parser.addoption
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--shapes", help="ModelNet40, as the examples' --data takes it (default: generated shapes)")
-    add("--scan", nargs="+", default=[], help="scan files, a LiDAR frame first (default: a generated frame)")
-    add("--publish", action="store_true", help="rewrite the tables and the plot of docs/performance.md")
+    add(
+        "--scan",
+        nargs="+",
+        default=[],
+        help="scan files, a LiDAR frame first (default: a generated frame)",
+    )
+    add(
+        "--publish",
+        action="store_true",
+        help="rewrite the tables and the plot of docs/performance.md",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +38,7 @@ def data(request):
 
 @pytest.fixture
 def race(request, benchmark, data):
-    """race(section, case, contender, function, target) times one contender and returns its output."""
+    """race(section, case, contender, function, target) times it and returns its output."""
 
     def run(section, case, contender, function, target=None):
         if data.device.type == "cuda":
@@ -42,7 +51,11 @@ def race(request, benchmark, data):
         rounds = int(min(200, max(3 if seconds < 3 or section == "steps" else 1, 0.4 / seconds)))
         benchmark.pedantic(function, rounds=rounds)
         if benchmark.stats:
-            RESULTS.append(report.Result(section, case, contender, benchmark.stats.stats.median, memory, target))
+            RESULTS.append(
+                report.Result(
+                    section, case, contender, benchmark.stats.stats.median, memory, target
+                )
+            )
         return output
 
     return run

@@ -32,21 +32,27 @@ class Inputs:
         """One cloud: shapes strewn on a floor, in random order."""
         count = math.ceil(size / 1024)
         generator = torch.Generator().manual_seed(skip)
-        places = torch.rand(count, 1, 3, generator=generator) * torch.tensor([1, 0, 1]) * 2 * count**0.5
+        places = (
+            torch.rand(count, 1, 3, generator=generator) * torch.tensor([1, 0, 1]) * 2 * count**0.5
+        )
         points = (self._shapes[(skip + torch.arange(count)) % 600] + places).flatten(0, 1)
         return points[torch.randperm(len(points), generator=generator)[:size]][None].to(self.device)
 
     def scan(self, number=0, times=1):
-        """A scan and its name. `times` its size is that many copies, each moved by the scan's spacing."""
+        """A scan's name and points. `times` adds copies, each moved by about the scan's spacing."""
         if number >= max(1, len(self.scan_files)):
             return None, None
         if self.scan_files:
             path = Path(self.scan_files[number])
             name, points = path.stem, rx.load_points(path).float()[None]
         else:  # 64 beams that meet the ground or a wavy wall
-            turn, tilt = torch.meshgrid(torch.linspace(0, 6.28, 1800), torch.linspace(-0.43, 0.03, 64), indexing="xy")
+            turn, tilt = torch.meshgrid(
+                torch.linspace(0, 6.28, 1800), torch.linspace(-0.43, 0.03, 64), indexing="xy"
+            )
             reach = torch.minimum(1.7 / (-tilt).clamp(min=1e-3), 25 + 15 * (5 * turn).sin())
-            points = torch.stack([reach * turn.cos(), reach * turn.sin(), reach * tilt], -1).view(1, -1, 3)
+            points = torch.stack([reach * turn.cos(), reach * turn.sin(), reach * tilt], -1).view(
+                1, -1, 3
+            )
             name, points = "generated frame", _jittered(points, 0.01)
         if times > 1:
             spacing = rx.knn(points, points, 4)[0][..., 3:].sqrt()
@@ -55,4 +61,6 @@ class Inputs:
 
 
 def _jittered(points, deviation):
-    return points + deviation * torch.randn(points.shape, generator=torch.Generator().manual_seed(0))
+    return points + deviation * torch.randn(
+        points.shape, generator=torch.Generator().manual_seed(0)
+    )

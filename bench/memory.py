@@ -8,7 +8,7 @@ import torch
 
 
 def peak_mebibytes(function, device):
-    """On a CPU it is the process's resident size, so it counts native peers too. That needs Linux."""
+    """On a CPU it is the resident size, which counts native peers too, and needs Linux."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

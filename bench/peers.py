@@ -35,7 +35,9 @@ def fastest(*functions):
 
 
 def _flat(points):
-    return points.flatten(0, 1), torch.arange(len(points), device=points.device).repeat_interleave(points.shape[1])
+    return points.flatten(0, 1), torch.arange(len(points), device=points.device).repeat_interleave(
+        points.shape[1]
+    )
 
 
 def sample_fpsample(points, count):
@@ -52,7 +54,9 @@ def sample_torch_fps(points, count):
     at_most(points.numel() * count, 3e9, points)
     mask = torch.ones(points.shape[:2], dtype=torch.bool, device=points.device)
     options = dict(random_start=False, validate=False, assume_finite=True, precision=points.dtype)
-    return functools.partial(need("torch_fps").farthest_point_sampling, points, mask, count, **options)
+    return functools.partial(
+        need("torch_fps").farthest_point_sampling, points, mask, count, **options
+    )
 
 
 def sample_pytorch3d(points, count):
@@ -71,13 +75,18 @@ def sample_torch(points, count, compiled=False):
     at_most(points.numel() * count, 3e7, points)
 
     def step(nearest, pick):
-        nearest = nearest.minimum((points - points.gather(1, pick[:, None, None].expand(-1, 1, 3))).square().sum(2))
+        nearest = nearest.minimum(
+            (points - points.gather(1, pick[:, None, None].expand(-1, 1, 3))).square().sum(2)
+        )
         return nearest, nearest.argmax(1)
 
     step = torch.compile(step, dynamic=True) if compiled else step
 
     def run():
-        nearest, picks = torch.full_like(points[..., 0], torch.inf), [points.new_zeros(len(points), dtype=torch.int64)]
+        nearest, picks = (
+            torch.full_like(points[..., 0], torch.inf),
+            [points.new_zeros(len(points), dtype=torch.int64)],
+        )
         for _ in range(count - 1):
             nearest, pick = step(nearest, picks[-1])
             picks.append(pick)
@@ -99,12 +108,18 @@ SAMPLE = {
 
 # These return something whose item 1 holds the indices, or a list of such with one for each cloud.
 def knn_pykdtree(queries, points, k):
-    tree, pairs = need("pykdtree.kdtree", points).KDTree, list(zip(queries.numpy(), points.numpy(), strict=True))
+    tree, pairs = (
+        need("pykdtree.kdtree", points).KDTree,
+        list(zip(queries.numpy(), points.numpy(), strict=True)),
+    )
     return lambda: [tree(cloud).query(some, k, sqr_dists=True) for some, cloud in pairs]
 
 
 def knn_scipy(queries, points, k):
-    tree, pairs = need("scipy.spatial", points).KDTree, list(zip(queries.numpy(), points.numpy(), strict=True))
+    tree, pairs = (
+        need("scipy.spatial", points).KDTree,
+        list(zip(queries.numpy(), points.numpy(), strict=True)),
+    )
 
     def search(pair, workers=1):
         return tree(pair[1], balanced_tree=False).query(pair[0], k, workers=workers)
@@ -122,13 +137,18 @@ def knn_keops(queries, points, k):
 
 def knn_pytorch3d(queries, points, k):
     at_most(queries.numel() * points.shape[1], 5e8, points)
-    return functools.partial(need("pytorch3d.ops").knn_points, queries, points, K=k, return_sorted=False)
+    return functools.partial(
+        need("pytorch3d.ops").knn_points, queries, points, K=k, return_sorted=False
+    )
 
 
 def knn_torch_cluster(queries, points, k):
     at_most(queries.numel() * k, 2e7, points)
     search, (x, x_batch), (y, y_batch) = need("torch_cluster").knn, _flat(points), _flat(queries)
-    return lambda: (None, search(x, y, k, x_batch, y_batch)[1].view(len(points), -1, k) % points.shape[1])
+    return lambda: (
+        None,
+        search(x, y, k, x_batch, y_batch)[1].view(len(points), -1, k) % points.shape[1],
+    )
 
 
 def nearest_by_cdist(queries, points, k):
@@ -157,7 +177,11 @@ KNN = {
 
 def indices_of(found, queries):
     """`[B, M, k]`, from what a contender of KNN returned."""
-    indices = np.stack([each[1] for each in found]).astype(np.int64) if isinstance(found, list) else found[1]
+    indices = (
+        np.stack([each[1] for each in found]).astype(np.int64)
+        if isinstance(found, list)
+        else found[1]
+    )
     return torch.as_tensor(indices, device=queries.device).view(*queries.shape[:2], -1)
 
 
@@ -176,7 +200,9 @@ def chamfer(contender, a, b, gradient):
         searches = KNN[contender](a, b, 1), KNN[contender](b, a, 1)
         if not gradient and contender in ("pykdtree", "scipy"):
             power = 2 if contender == "scipy" else 1
-            return lambda: sum(np.mean(each[0] ** power) for search in searches for each in search()) / len(a)
+            return lambda: (
+                sum(np.mean(each[0] ** power) for search in searches for each in search()) / len(a)
+            )
 
         def loss():
             clouds, total = leaves if gradient else (a, b), 0

@@ -1,7 +1,7 @@
 """Our networks as a careful user would write them in plain PyTorch, on our modules' own weights.
 
-`riconv_ext.reference` is written to be obviously right. This is written to be fast, for dense batches
-alone, and takes its samples and neighbours from outside, so that it compiles whole.
+`riconv_ext.reference` is written to be obviously right. This is written to be fast, for dense
+batches alone, and takes its samples and neighbours from outside, so that it compiles whole.
 """
 
 import torch
@@ -25,21 +25,27 @@ def riconv(layer, points, features, queries, neighbors, center):
     mean = v.mean(2, keepdim=True)
     direction, w = F.normalize(mean, dim=3), v - mean
     lengths = [u.norm(dim=3) for u in (v, w)]
-    cosines = [(u * direction).sum(3) / length.clamp(min=1e-10) for u, length in zip((v, w), lengths, strict=True)]
+    cosines = [
+        (u * direction).sum(3) / length.clamp(min=1e-10)
+        for u, length in zip((v, w), lengths, strict=True)
+    ]
     along = (v * (center[:, None] - queries)[:, :, None]).sum(3).detach()
     low, high = along.amin(2, keepdim=True), along.amax(2, keepdim=True)
     which = ((along - low) / (high - low) * layer.bins).long().clamp(0, layer.bins - 1)
     rows = dense(layer.lift.output, dense(layer.lift.hidden, torch.stack([*lengths, *cosines], 3)))
     parts = [rows] if features is None else [take(features, neighbors), rows]
     pooled = [
-        torch.stack([(part * (which == s)[..., None]).max(2).values for s in range(layer.bins)], 3) for part in parts
+        torch.stack([(part * (which == s)[..., None]).max(2).values for s in range(layer.bins)], 3)
+        for part in parts
     ]
     out = torch.cat(pooled, 2).flatten(2).flatten(0, 1) @ layer.weight.flatten(1).T
     return layer.norm(out).relu().unflatten(0, queries.shape[:2])
 
 
 def head(module, rows):
-    return module.scores(F.dropout(dense(module.second, dense(module.first, rows)), 0.5, module.training))
+    return module.scores(
+        F.dropout(dense(module.second, dense(module.first, rows)), 0.5, module.training)
+    )
 
 
 def routes(model):
@@ -70,11 +76,17 @@ def fold(module, code, grid):
 
 
 def autoencoder(model, points, angles):
-    """The embeddings paper's model, for centred points and the angles `[B, R + 1]` of their copies."""
+    """The embeddings paper's model, for centred points and their copies' angles `[B, R + 1]`."""
     copies = (points[:, None] @ rx.rotations.about(model.up, angles).mT).flatten(0, 1)
-    pooled = dense(model.encoder.g, pointnet(model.encoder.pointnet, copies)).unflatten(0, angles.shape).amax(1)
+    pooled = (
+        dense(model.encoder.g, pointnet(model.encoder.pointnet, copies))
+        .unflatten(0, angles.shape)
+        .amax(1)
+    )
     code, decoder, detector = model.f[1](dense(model.f[0], pooled)), model.decoder, model.quaternion
-    decoded = fold(decoder.second, code, fold(decoder.first, code, decoder.grid.expand(len(code), -1, -1)))
+    decoded = fold(
+        decoder.second, code, fold(decoder.first, code, decoder.grid.expand(len(code), -1, -1))
+    )
     quaternions = detector.output(dense(detector.hidden, pointnet(detector.pointnet, points)))
     return decoded @ rx.rotations.from_quaternions(quaternions).mT
 

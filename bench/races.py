@@ -30,9 +30,13 @@ def knn(race, section, case, contender, queries, points, k, target=None):
     queries, indices = queries[:, some], peers.indices_of(found, queries)[:, some]
     got = (rx.gather(points, indices) - queries[:, :, None]).square().sum(3).sort().values
     want = rx.knn(queries, points, k)[0]
-    assert got.mean().item() == pytest.approx(want.mean().item(), rel=1e-2 if "torch" in contender else 1e-5)
+    assert got.mean().item() == pytest.approx(
+        want.mean().item(), rel=1e-2 if "torch" in contender else 1e-5
+    )
 
 
 def chamfer(race, section, case, contender, a, b, gradient, target=None):
     loss = race(section, case, contender, peers.chamfer(contender, a, b, gradient), target)
-    assert float(loss) == pytest.approx(rx.chamfer_distance(a, b).item(), rel=1e-2 if "torch" in contender else 1e-4)
+    assert float(loss) == pytest.approx(
+        rx.chamfer_distance(a, b).item(), rel=1e-2 if "torch" in contender else 1e-4
+    )

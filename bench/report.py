@@ -12,7 +12,16 @@ from matplotlib.figure import Figure
 
 from riconv_ext import native
 
-_LIBRARIES = ("torch", "pykdtree", "fpsample", "scipy", "torch-fps", "pykeops", "pytorch3d", "torch-cluster")
+_LIBRARIES = (
+    "torch",
+    "pykdtree",
+    "fpsample",
+    "scipy",
+    "torch-fps",
+    "pykeops",
+    "pytorch3d",
+    "torch-cluster",
+)
 
 
 class Result(NamedTuple):
@@ -30,7 +39,15 @@ def timed(function):
 
 
 def _rounded(value):
-    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.01 else "0"
+    return (
+        ""
+        if value is None
+        else f"{value:,.0f}"
+        if value >= 100
+        else f"{value:.3g}"
+        if value >= 0.01
+        else "0"
+    )
 
 
 def _races(results, section):
@@ -40,7 +57,9 @@ def _races(results, section):
         if result.section == section:
             cases[result.case].append(result)
     for entries in cases.values():
-        ours, peers = ([r for r in entries if (r.contender == "ours") == own] for own in (True, False))
+        ours, peers = (
+            [r for r in entries if (r.contender == "ours") == own] for own in (True, False)
+        )
         if ours and peers:
             yield ours[0], min(peers, key=lambda result: result.seconds)
 
@@ -64,19 +83,40 @@ def tables(results):
         rows = []
         for ours, peer in _races(results, section):
             ratio = peer.seconds / ours.seconds
-            target = "" if ours.target is None else f"{ours.target}x{', missed' * (ratio < ours.target)}"
+            target = (
+                "" if ours.target is None else f"{ours.target}x{', missed' * (ratio < ours.target)}"
+            )
             times = _rounded(1000 * ours.seconds), peer.contender, _rounded(1000 * peer.seconds)
-            memory = " / ".join("-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in (ours, peer))
+            memory = " / ".join(
+                "-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in (ours, peer)
+            )
             rows.append([ours.case, *times, f"{ratio:.1f}x", target, memory])
-        found[section] = _markdown(["Case", "Ours, ms", "Fastest peer", "Its ms", "Ratio", "Target", "Peak MiB, ours / its"], rows)
+        found[section] = _markdown(
+            [
+                "Case",
+                "Ours, ms",
+                "Fastest peer",
+                "Its ms",
+                "Ratio",
+                "Target",
+                "Peak MiB, ours / its",
+            ],
+            rows,
+        )
     return found
 
 
 def hardware(device):
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    name = f"{processor[1] if processor else 'CPU'}, {native.instruction_sets()[0]}, {torch.get_num_threads()} threads"
-    installed = {dist.name.lower().replace("_", "-"): dist.version for dist in importlib.metadata.distributions()}
-    versions = ", ".join(f"{library} {installed[library]}" for library in _LIBRARIES if library in installed)
+    name = processor[1] if processor else "CPU"
+    name += f", {native.instruction_sets()[0]}, {torch.get_num_threads()} threads"
+    installed = {
+        dist.name.lower().replace("_", "-"): dist.version
+        for dist in importlib.metadata.distributions()
+    }
+    versions = ", ".join(
+        f"{library} {installed[library]}" for library in _LIBRARIES if library in installed
+    )
     return f"{torch.cuda.get_device_name() if device.startswith('cuda') else name}; {versions}."
 
 
@@ -102,9 +142,16 @@ def _plot(path, results):
         op, size = result.case.split("@")
         lines[op][result.contender].append((int(size), 1000 * result.seconds))
     figure = Figure((3.6 * len(lines), 3.4), layout="constrained")
-    for axes, (op, contenders) in zip(figure.subplots(1, len(lines), squeeze=False)[0], lines.items(), strict=True):
+    for axes, (op, contenders) in zip(
+        figure.subplots(1, len(lines), squeeze=False)[0], lines.items(), strict=True
+    ):
         for name, points in contenders.items():
-            axes.loglog(*zip(*sorted(points), strict=True), ".-", label=name, linewidth=2.5 if name == "ours" else 1)
+            axes.loglog(
+                *zip(*sorted(points), strict=True),
+                ".-",
+                label=name,
+                linewidth=2.5 if name == "ours" else 1,
+            )
         axes.set(title=op, xlabel="N", ylabel="ms")
         axes.grid(alpha=0.3)
         axes.legend()

@@ -14,11 +14,20 @@ knn_peers = pytest.mark.parametrize("contender", peers.KNN)
 
 @sample_peers
 @pytest.mark.parametrize(
-    ("batch", "size", "count", "targets"), [(32, 1024, 256, (6, 4)), (16, 2048, 512, (None, 4)), (8, 16384, 2048, (None, 4))]
+    ("batch", "size", "count", "targets"),
+    [(32, 1024, 256, (6, 4)), (16, 2048, 512, (None, 4)), (8, 16384, 2048, (None, 4))],
 )
 def test_sample(race, data, contender, batch, size, count, targets):
     case = f"sample {batch} x {size:,} to {count:,}"
-    races.sample(race, "batches", case, contender, data.shapes(batch, size), count, pick_target(data, *targets))
+    races.sample(
+        race,
+        "batches",
+        case,
+        contender,
+        data.shapes(batch, size),
+        count,
+        pick_target(data, *targets),
+    )
 
 
 @knn_peers
@@ -29,14 +38,21 @@ def test_sample(race, data, contender, batch, size, count, targets):
 def test_knn(race, data, contender, batch, queries, size, k, targets):
     cloud = data.shapes(batch, max(size, queries))
     sample = rx.gather(cloud, rx.farthest_point_sample(cloud, min(size, queries)))
-    pair = (cloud, cloud) if queries == size else (sample, cloud) if queries < size else (cloud, sample)
+    pair = (
+        (cloud, cloud)
+        if queries == size
+        else (sample, cloud)
+        if queries < size
+        else (cloud, sample)
+    )
     case = f"knn {batch} x {queries:,} in {size:,}, k {k}"
     races.knn(race, "batches", case, contender, *pair, k, pick_target(data, *targets))
 
 
 @knn_peers
 @pytest.mark.parametrize(
-    ("batch", "size", "gradient", "targets"), [(32, 2048, False, (4, None)), (32, 2048, True, (4, 4)), (8, 16384, True, (None, 5))]
+    ("batch", "size", "gradient", "targets"),
+    [(32, 2048, False, (4, None)), (32, 2048, True, (4, 4)), (8, 16384, True, (None, 5))],
 )
 def test_chamfer(race, data, contender, batch, size, gradient, targets):
     case = f"Chamfer{' and gradient' * gradient} {batch} x {size:,}"
@@ -50,19 +66,40 @@ def scan(request, data):
     if points is None:
         pytest.skip("no such --scan")
     times = request.param[1]
-    return f"{name}{f' x {times}' * (times > 1)}, {points.shape[1]:,}", points, 2 if request.param == (0, 1) else None
+    return (
+        f"{name}{f' x {times}' * (times > 1)}, {points.shape[1]:,}",
+        points,
+        2 if request.param == (0, 1) else None,
+    )
 
 
 @sample_peers
 def test_sample_scan(race, data, contender, scan):
     name, points, target = scan
-    races.sample(race, "scans", f"sample {name} to 4,096", contender, points, 4096, pick_target(data, target, 10))
+    races.sample(
+        race,
+        "scans",
+        f"sample {name} to 4,096",
+        contender,
+        points,
+        4096,
+        pick_target(data, target, 10),
+    )
 
 
 @knn_peers
 def test_knn_scan(race, data, contender, scan):
     name, points, target = scan
-    races.knn(race, "scans", f"knn {name} in itself, k 16", contender, points, points, 16, pick_target(data, target, 3))
+    races.knn(
+        race,
+        "scans",
+        f"knn {name} in itself, k 16",
+        contender,
+        points,
+        points,
+        16,
+        pick_target(data, target, 3),
+    )
 
 
 @knn_peers
@@ -75,7 +112,9 @@ def test_chamfer_scan(race, data, contender, scan):
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree"])
 @pytest.mark.parametrize("size", [25_000, 250_000])
-@pytest.mark.parametrize("kind", ["100 distinct points", "far outliers", "half in a speck", "two clouds far apart"])
+@pytest.mark.parametrize(
+    "kind", ["100 distinct points", "far outliers", "half in a speck", "two clouds far apart"]
+)
 def test_awkward_clouds(race, data, contender, kind, size):
     queries = points = data.floor(size)
     if kind == "100 distinct points":

@@ -13,7 +13,14 @@ pytestmark = pytest.mark.parametrize("size", [4**power for power in range(4, 12)
 
 @pytest.mark.parametrize("contender", ["ours", "fpsample", "torch-fps", "PyTorch3D"])
 def test_sample(race, data, contender, size):
-    races.sample(race, "scaling", f"sample to N / 4, at most 4,096@{size}", contender, data.floor(size), min(size // 4, 4096))
+    races.sample(
+        race,
+        "scaling",
+        f"sample to N / 4, at most 4,096@{size}",
+        contender,
+        data.floor(size),
+        min(size // 4, 4096),
+    )
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "scipy", "PyTorch3D", "torch"])
@@ -24,7 +31,15 @@ def test_knn(race, data, contender, size):
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "scipy", "PyTorch3D", "torch"])
 def test_chamfer(race, data, contender, size):
-    races.chamfer(race, "scaling", f"Chamfer@{size}", contender, data.floor(size), data.floor(size, skip=1), False)
+    races.chamfer(
+        race,
+        "scaling",
+        f"Chamfer@{size}",
+        contender,
+        data.floor(size),
+        data.floor(size, skip=1),
+        False,
+    )
 
 
 @pytest.mark.parametrize("contender", ["ours", "torch and pykdtree"])
@@ -38,6 +53,11 @@ def test_riconv(race, data, contender, size):
         return plain.riconv(layer, points, None, queries, found, points.mean(1))
 
     search = None if contender == "ours" else peers.knn_pykdtree(queries, points, 16)
-    out = race("scaling", f"RIConv at N / 16 queries@{size}", contender, by_peers if search else lambda: layer(points, None, queries))
+    out = race(
+        "scaling",
+        f"RIConv at N / 16 queries@{size}",
+        contender,
+        by_peers if search else lambda: layer(points, None, queries),
+    )
     want = layer(points, None, queries)
     assert (out - want).norm() < 0.03 * want.norm()

@@ -25,7 +25,10 @@ def race_step(race, data, contender, graph):
     torch.compiler.reset()
 
     def run(case, model, loss, shapes, targets):
-        step, rows = Step(model.train(), loss, shapes, Recipe()), torch.arange(len(shapes.points), device=data.device)
+        step, rows = (
+            Step(model.train(), loss, shapes, Recipe()),
+            torch.arange(len(shapes.points), device=data.device),
+        )
         if graph:
             step.prepare(len(rows))
         target = pick_target(data, targets[0], targets[1 + graph])
@@ -40,13 +43,18 @@ def compiled_if_asked(function, contender):
 
 
 @pytest.mark.parametrize(
-    ("name", "batch", "size", "targets"), [("classifier", 32, 1024, (6, 3, 5)), ("segmenter", 16, 2048, (5, None, 5))]
+    ("name", "batch", "size", "targets"),
+    [("classifier", 32, 1024, (6, 3, 5)), ("segmenter", 16, 2048, (5, None, 5))],
 )
 def test_riconv_networks(race_step, data, contender, name, batch, size, targets):
     points = data.shapes(batch, size)
     farthest = (points - points.mean(1, keepdim=True)).norm(dim=2).argsort(descending=True)
-    points = rx.gather(points, farthest)  # so that the peers, which start from point 0, sample as we do
-    model = (rx.models.Classifier if name == "classifier" else rx.models.Segmenter)(40).to(data.device)
+    points = rx.gather(
+        points, farthest
+    )  # so that the peers, which start from point 0, sample as we do
+    model = (rx.models.Classifier if name == "classifier" else rx.models.Segmenter)(40).to(
+        data.device
+    )
     labels = torch.randint(40, (batch, 64 if name == "classifier" else size), device=data.device)
 
     def ours(model, points):
@@ -97,4 +105,10 @@ def test_embeddings_papers_model(race_step, data, contender):
             return rx.chamfer_distance(model(shapes.points), shapes.points)
         return theirs(model, shapes.points, 2 * torch.pi * torch.rand(32, 3, device=data.device))
 
-    race_step("embeddings paper's step 32 x 1,024", model, loss, Split(points, points[:, 0, 0]), (2, None, 3))
+    race_step(
+        "embeddings paper's step 32 x 1,024",
+        model,
+        loss,
+        Split(points, points[:, 0, 0]),
+        (2, None, 3),
+    )

@@ -1,8 +1,9 @@
 // The contract between Python and a back end: one struct of arguments and one function per kernel.
 //
 // Arrays are contiguous and may be empty (any size may be 0 unless stated). Inputs are aligned only
-// to their element. Outputs are new tensors, uninitialised, and are written whole. Padding is never read into a result.
-// Every field is one 64-bit word, and Python passes the words in the order they stand here.
+// to their element. Outputs are new tensors, uninitialised, and are written whole. Padding is never
+// read into a result. Every field is one 64-bit word, and Python passes the words in the order they
+// stand here.
 #pragma once
 
 #include "common/batch_norm.h"
@@ -107,10 +108,10 @@ struct Chamfer {
 
 template <class T>
 struct ChamferBackward {
-  Chamfer<T> forward;        // read only
-  const T* grad_from_a;      // [batch, a.size], or null
-  const T* grad_from_b;      // [batch, b.size], or null
-  const T* grad_totals;      // [batch, directions], or null
+  Chamfer<T> forward;    // read only
+  const T* grad_from_a;  // [batch, a.size], or null
+  const T* grad_from_b;  // [batch, b.size], or null
+  const T* grad_totals;  // [batch, directions], or null
   T* grad_a;
   T* grad_b;
 };
@@ -121,7 +122,8 @@ struct Bins {
   int64_t queries;         // over the whole batch
   int64_t k, count;
 
-  // Users can make their own offsets, so each is clamped. A bin that ends before it starts is empty.
+  // Users can make their own offsets, so each is clamped. A bin that ends before it starts is
+  // empty.
   RX_SHARED int filled(int64_t query) const {
     return int(clamp(offsets[query * (count + 1) + count], 0, k));
   }
@@ -315,7 +317,9 @@ struct NormReluSums {
   // Takes the sums of g (x - mean), then those of g, where g has passed the ReLU.
   RX_SHARED void finish(int64_t i, double sum) const {
     const int64_t channels = input.channels;
-    grad_norm[i] = i < channels ? sum * Statistics::load(statistics, channels, i).inverse_deviation(norm.eps) : sum;
+    grad_norm[i] = i < channels
+                       ? sum * Statistics::load(statistics, channels, i).inverse_deviation(norm.eps)
+                       : sum;
   }
 };
 
@@ -332,7 +336,8 @@ struct NormReluBackward {
     if (!grad_norm) return {0, 0};
     const Statistics s = Statistics::load(statistics, input.channels, c);
     const double share = -norm.scale(s, c) / greater(statistics[2 * input.channels], 1.0);
-    return {share * grad_norm[c] * s.inverse_deviation(norm.eps), share * grad_norm[input.channels + c]};
+    return {share * grad_norm[c] * s.inverse_deviation(norm.eps),
+            share * grad_norm[input.channels + c]};
   }
 };
 
@@ -345,28 +350,28 @@ struct PrincipalFrame {
   T* variances;         // [batch, 3]
 };
 
-#define RX_KERNELS(X)                                \
-  X(farthest_point_sample, FarthestPointSample)      \
-  X(knn, Knn)                                        \
-  X(knn_backward, KnnBackward)                       \
-  X(group, Group)                                    \
-  X(group_backward, GroupBackward)                   \
-  X(chamfer, Chamfer)                                \
-  X(chamfer_backward, ChamferBackward)               \
-  X(bin_pool, BinPool)                               \
-  X(bin_pool_backward, BinPoolBackward)              \
-  X(feature_moments, FeatureMoments)                 \
-  X(hidden_moments, HiddenMoments)                   \
-  X(hidden_moments_backward, HiddenMomentsBackward)  \
-  X(lift_pool, LiftPool)                             \
-  X(lift_pool_backward, LiftPoolBackward)            \
-  X(absorb_norm, AbsorbNorm)                                      \
-  X(absorb_norm_backward, AbsorbNormBackward)                     \
-  X(track_statistics, TrackStatistics)               \
-  X(channel_sums, ChannelSums)                       \
-  X(norm_relu, NormRelu)                             \
-  X(norm_relu_sums, NormReluSums)                    \
-  X(norm_relu_backward, NormReluBackward)            \
+#define RX_KERNELS(X)                               \
+  X(farthest_point_sample, FarthestPointSample)     \
+  X(knn, Knn)                                       \
+  X(knn_backward, KnnBackward)                      \
+  X(group, Group)                                   \
+  X(group_backward, GroupBackward)                  \
+  X(chamfer, Chamfer)                               \
+  X(chamfer_backward, ChamferBackward)              \
+  X(bin_pool, BinPool)                              \
+  X(bin_pool_backward, BinPoolBackward)             \
+  X(feature_moments, FeatureMoments)                \
+  X(hidden_moments, HiddenMoments)                  \
+  X(hidden_moments_backward, HiddenMomentsBackward) \
+  X(lift_pool, LiftPool)                            \
+  X(lift_pool_backward, LiftPoolBackward)           \
+  X(absorb_norm, AbsorbNorm)                        \
+  X(absorb_norm_backward, AbsorbNormBackward)       \
+  X(track_statistics, TrackStatistics)              \
+  X(channel_sums, ChannelSums)                      \
+  X(norm_relu, NormRelu)                            \
+  X(norm_relu_sums, NormReluSums)                   \
+  X(norm_relu_backward, NormReluBackward)           \
   X(principal_frame, PrincipalFrame)
 
 #define RX_DECLARE(name, Arguments) \
@@ -376,8 +381,8 @@ RX_KERNELS(RX_DECLARE)
 #undef RX_DECLARE
 
 // Follows each kernel's definition.
-#define RX_INSTANTIATE(name, Arguments)                          \
-  template void name(const Context&, const Arguments<float>&);   \
+#define RX_INSTANTIATE(name, Arguments)                        \
+  template void name(const Context&, const Arguments<float>&); \
   template void name(const Context&, const Arguments<double>&);
 
 // What this back end was compiled for, in words.

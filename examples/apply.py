@@ -30,9 +30,13 @@ class Job:
         model, self.facts = rx.load_checkpoint(options.checkpoint)
         if not isinstance(model, options.models):
             wanted = options.models[0].__name__
-            raise ValueError(f"{options.checkpoint} holds a {type(model).__name__}, and this job needs a {wanted}")
+            raise ValueError(
+                f"{options.checkpoint} holds a {type(model).__name__}; this needs a {wanted}"
+            )
         if missing := {"points", "classes", "up"} - self.facts.keys():
-            raise ValueError(f"{options.checkpoint} was not written by the examples: it lacks {sorted(missing)}")
+            raise ValueError(
+                f"{options.checkpoint} was not written by the examples: it lacks {sorted(missing)}"
+            )
         self.model: Any = model.to(self.device)
         self.read = Reader(self.facts["points"])
         # Rolling the coordinates is the rotation that takes the files' up axis to the model's.
@@ -55,12 +59,18 @@ def classify(job: Job) -> None:
 
 
 def segment(job: Job) -> None:
-    classes, parts_of_classes, category = job.facts["classes"], job.facts["parts"], job.options.category
+    classes, parts_of_classes, category = (
+        job.facts["classes"],
+        job.facts["parts"],
+        job.options.category,
+    )
     if category is not None and category not in classes:
         raise ValueError(f"--category must be one of {', '.join(classes)}, not {category}")
     outputs = output_paths(job.files, empty_folder(job.options.out))
     for batch, points in job.batches(job.files):
-        for (path, shape, sample), shares in zip(batch, job.model(points).softmax(2).cpu(), strict=True):
+        for (path, shape, sample), shares in zip(
+            batch, job.model(points).softmax(2).cpu(), strict=True
+        ):
             likeliest = int(np.argmax([shares[:, parts].sum() for parts in parts_of_classes]))
             label = likeliest if category is None else classes.index(category)
             parts = parts_of_classes[label]
@@ -79,7 +89,10 @@ def similar(job: Job) -> None:
         embeddings |= zip((item.path for item in batch), job.model.encode(points), strict=True)
     if not (library := [path for path in library if path in embeddings]):
         raise ValueError(f"no file in {job.options.among} could be read")
-    known, places = torch.stack([embeddings[path] for path in library]), [path.resolve() for path in library]
+    known, places = (
+        torch.stack([embeddings[path] for path in library]),
+        [path.resolve() for path in library],
+    )
 
     def panel(path: Path, title: str) -> pictures.Panel:
         return pictures.Panel(normalized(next(job.read([path])).sample), title)
@@ -88,10 +101,14 @@ def similar(job: Job) -> None:
     for path in filter(embeddings.__contains__, job.files):
         distances, own = (known - embeddings[path]).norm(dim=1), path.resolve()
         order = distances.argsort(stable=True)[: job.options.top + 1].tolist()
-        matches = [(library[i], distances[i].item()) for i in order if places[i] != own][: job.options.top]
+        matches = [(library[i], distances[i].item()) for i in order if places[i] != own][
+            : job.options.top
+        ]
         print(f"{path}: {', '.join(f'{match} ({distance:.3f})' for match, distance in matches)}")
         if len(rows) < 8:
-            rows.append([panel(path, path.name), *(panel(m, f"{m.name}\n{d:.3f}") for m, d in matches[:7])])
+            rows.append(
+                [panel(path, path.name), *(panel(m, f"{m.name}\n{d:.3f}") for m, d in matches[:7])]
+            )
     if rows:
         pictures.clouds(folder / "matches.png", rows, job.options.up or job.facts["up"])
 
@@ -101,10 +118,17 @@ def align(job: Job) -> None:
     up = "xyz".index(job.facts["up"])
     for batch, points in job.batches(job.files):
         turns = job.model.align(points)[1].double().cpu()
-        angles = torch.atan2(turns[:, (up + 2) % 3, (up + 1) % 3], turns[:, (up + 1) % 3, (up + 1) % 3])
+        angles = torch.atan2(
+            turns[:, (up + 2) % 3, (up + 1) % 3], turns[:, (up + 1) % 3, (up + 1) % 3]
+        )
         for (path, shape, sample), angle in zip(batch, angles, strict=True):
-            turn, center = rx.rotations.about(job.options.up or job.facts["up"], angle).numpy(), sample.mean(0)
-            write_ply(outputs[path], shape._replace(vertices=(shape.vertices - center) @ turn.T + center))
+            turn, center = (
+                rx.rotations.about(job.options.up or job.facts["up"], angle).numpy(),
+                sample.mean(0),
+            )
+            write_ply(
+                outputs[path], shape._replace(vertices=(shape.vertices - center) @ turn.T + center)
+            )
             print(f"{path}: turned by {angle.rad2deg():.1f} degrees, in {outputs[path]}")
 
 
@@ -121,14 +145,20 @@ def make_parser() -> argparse.ArgumentParser:
         job.set_defaults(function=function, models=kinds)
         job.add_argument("checkpoint", type=Path)
         job.add_argument("files", nargs="+", type=Path, help="shape files, or folders of them")
-        job.add_argument("--up", choices=list("xyz"), required=function is align, help="the files' up axis")
+        job.add_argument(
+            "--up", choices=list("xyz"), required=function is align, help="the files' up axis"
+        )
         if function is not classify:
             job.add_argument("--out", type=Path, required=True, help="a new folder for the results")
         if function is segment:
-            job.add_argument("--category", help="whose parts to choose among (default: the likeliest)")
+            job.add_argument(
+                "--category", help="whose parts to choose among (default: the likeliest)"
+            )
         if function is similar:
             job.add_argument("--among", type=Path, required=True, help="the folder to search")
-            job.add_argument("--top", type=positive, default=4, help="matches for each (default: 4)")
+            job.add_argument(
+                "--top", type=positive, default=4, help="matches for each (default: 4)"
+            )
     return parser
 
 

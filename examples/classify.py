@@ -30,14 +30,21 @@ def make_loss(recipe: Recipe, rotation: str, up: rx.rotations.Up) -> Loss:
 
 
 def fit(
-    run: Run, build: Callable[[], nn.Module], shapes: ShapeSet, recipe: Recipe, protocol: str, epochs: int
+    run: Run,
+    build: Callable[[], nn.Module],
+    shapes: ShapeSet,
+    recipe: Recipe,
+    protocol: str,
+    epochs: int,
 ) -> tuple[nn.Module, History]:
     in_training, in_test = protocol.split("/")
 
     def score(model: nn.Module) -> dict[str, float]:
         return {"accuracy": hits(model, shapes, in_test).mean().item()}
 
-    return train(run, build, make_loss(recipe, in_training, shapes.up), shapes, recipe, epochs, score=score)
+    return train(
+        run, build, make_loss(recipe, in_training, shapes.up), shapes, recipe, epochs, score=score
+    )
 
 
 def main(run: Run) -> None:
@@ -49,9 +56,11 @@ def main(run: Run) -> None:
         return rx.models.Classifier(len(shapes.classes), geometry=recipe.geometry)
 
     model, _ = fit(run, build, shapes, recipe, options.protocol, epochs)
-    scores = [hits(model, shapes, rotation) for rotation in ("upright", options.protocol.split("/")[1])]
+    scores = [
+        hits(model, shapes, rotation) for rotation in ("upright", options.protocol.split("/")[1])
+    ]
     upright, rotated = (shapes.per_class(each) for each in scores)
-    rows = [
+    rows: list[list[object]] = [
         *([name, upright[name], rotated[name]] for name in upright),
         ["mean over classes", *(sum(each.values()) / len(each) for each in (upright, rotated))],
         ["overall", *(each.mean().item() for each in scores)],
@@ -61,6 +70,10 @@ def main(run: Run) -> None:
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)
-    parser.add_argument("--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test")
-    parser.add_argument("--recipe", choices=CLASSIFICATION, default="paper", help="principal is more accurate")
+    parser.add_argument(
+        "--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test"
+    )
+    parser.add_argument(
+        "--recipe", choices=CLASSIFICATION, default="paper", help="principal is more accurate"
+    )
     launch(parser, main)

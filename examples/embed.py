@@ -1,4 +1,4 @@
-"""Learns rotation-invariant embeddings without labels, and runs the embeddings paper's experiments."""
+"""Learns rotation-invariant embeddings without labels, and runs their paper's experiments."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,7 +35,9 @@ ROWS = {
 
 def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
     options, real = run.options, bool(run.options.data)
-    sizes = dict(width=options.width or (512 if real else 64), grid=options.grid or (32 if real else 16))
+    sizes: dict[str, Any] = dict(
+        width=options.width or (512 if real else 64), grid=options.grid or (32 if real else 16)
+    )
 
     def posed(points: Tensor) -> Tensor:
         return points if row.aligned else scores.turn_by_degrees(points, shapes.up)[0]
@@ -69,10 +71,19 @@ def clustering_table(run: Run, shapes: ShapeSet) -> str:
                 row.papers_ami,
                 scores.invariance(model, shapes, within.folder / "invariance.png"),
                 f"{scores.svm_accuracy(embedded):.1f}",
-                None if model.pose == "none" else scores.alignment(model, shapes, within.folder / "alignment.png"),
+                None
+                if model.pose == "none"
+                else scores.alignment(model, shapes, within.folder / "alignment.png"),
             ]
         )
-    header = ["Table 1", "AMI train / test", "paper's", "invariance AMI", "SVM % (no transfer)", "aligned share"]
+    header = [
+        "Table 1",
+        "AMI train / test",
+        "paper's",
+        "invariance AMI",
+        "SVM % (no transfer)",
+        "aligned share",
+    ]
     return table(header, lines, 3)
 
 
@@ -83,17 +94,29 @@ def transfer_table(run: Run, target: ShapeSet, larger: ShapeSet) -> str:
         raise ValueError("--transfer must have classes that --data lacks")
     if larger.up != target.up:  # the same axis in both, by a rotation
         shift = "xyz".index(target.up) - "xyz".index(larger.up)
-        train_split, test = (s._replace(points=s.points.roll(shift, 2)) for s in (larger.train, larger.test))
+        train_split, test = (
+            s._replace(points=s.points.roll(shift, 2)) for s in (larger.train, larger.test)
+        )
         larger = replace(larger, train=train_split, test=test, up=target.up)
     lines = []
     for name in run.options.models:
         if (row := ROWS[name]).papers_svm is None:
             continue
-        model = fit(run.within(f"{name}-transfer"), row, larger.with_classes(others), row.transfer_repeats)
+        model = fit(
+            run.within(f"{name}-transfer"), row, larger.with_classes(others), row.transfer_repeats
+        )
         if run.rank == 0:
-            sets = (scores.embed(model, each, row.aligned, row.transfer_repeats) for each in (target, larger))
+            sets = (
+                scores.embed(model, each, row.aligned, row.transfer_repeats)
+                for each in (target, larger)
+            )
             lines.append([name, *map(scores.svm_accuracy, sets), row.papers_svm])
-    header = ["Table 2, SVM %", f"{len(target.classes)} unseen classes", f"all {len(larger.classes)}", "paper's"]
+    header = [
+        "Table 2, SVM %",
+        f"{len(target.classes)} unseen classes",
+        f"all {len(larger.classes)}",
+        "paper's",
+    ]
     note = (
         f"Trained on the {len(others)} other classes, so the second column is not transfer. The "
         "paper trained on ShapeNet."
@@ -117,9 +140,32 @@ def main(run: Run) -> None:
 if __name__ == "__main__":
     parser = make_parser(__doc__)
     add = parser.add_argument
-    add("--models", nargs="+", choices=ROWS, default=list(ROWS), help="the rows to run (default: all)")
-    add("--transfer", metavar="DATA", help="for Table 2: train on this set's classes that --data lacks")
-    add("--width", type=positive, help="of the embedding and the folds (default: 512; 64 on generated shapes)")
-    add("--grid", type=positive, help="the side of the decoder's grid (default: 32; 16 on generated shapes)")
-    add("--geometry", choices=["paper", "principal"], default="paper", help="the RIConv encoder's features")
+    add(
+        "--models",
+        nargs="+",
+        choices=ROWS,
+        default=list(ROWS),
+        help="the rows to run (default: all)",
+    )
+    add(
+        "--transfer",
+        metavar="DATA",
+        help="for Table 2: train on this set's classes that --data lacks",
+    )
+    add(
+        "--width",
+        type=positive,
+        help="of the embedding and the folds (default: 512; 64 on generated shapes)",
+    )
+    add(
+        "--grid",
+        type=positive,
+        help="the side of the decoder's grid (default: 32; 16 on generated shapes)",
+    )
+    add(
+        "--geometry",
+        choices=["paper", "principal"],
+        default="paper",
+        help="the RIConv encoder's features",
+    )
     launch(parser, main)

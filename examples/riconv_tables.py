@@ -53,7 +53,11 @@ TABLES = {
         "one pooled vector": Experiment(84.8, dict(pooled=True)),
         "64 vectors": _FULL,
     },
-    "5.4": {"raw coordinates, upright": Experiment(91.8, dict(geometry="coordinates"), "upright/upright")},
+    "5.4": {
+        "raw coordinates, upright": Experiment(
+            91.8, dict(geometry="coordinates"), "upright/upright"
+        )
+    },
 }
 _PAPERS_DEVIATIONS = {"RIConv": 0.1, "PointNet": 41.0}
 
@@ -79,7 +83,12 @@ class Trainer:
             build = partial(experiment.model, len(shapes.classes), **experiment.settings)
             epochs = options.epochs or (250 if options.data else 6)
             self.models[name], self.histories[name] = fit(
-                self.run.within(name), build, shapes, CLASSIFICATION["paper"], f"{in_training}/{in_training}", epochs
+                self.run.within(name),
+                build,
+                shapes,
+                CLASSIFICATION["paper"],
+                f"{in_training}/{in_training}",
+                epochs,
             )
         scores = hits(self.models[name], shapes, in_test)
         return shapes.per_class(scores), scores.mean().item()
@@ -88,13 +97,19 @@ class Trainer:
 def main(run: Run) -> None:
     trainer, reports = Trainer(run), []
     for number in run.options.tables:
-        results = {name: trainer.per_class_and_overall(each) for name, each in TABLES[number].items()}
-        rows = [[name, overall, TABLES[number][name].papers] for name, (_, overall) in results.items()]
+        results = {
+            name: trainer.per_class_and_overall(each) for name, each in TABLES[number].items()
+        }
+        rows = [
+            [name, overall, TABLES[number][name].papers] for name, (_, overall) in results.items()
+        ]
         if number == "1":
             for model, papers in _PAPERS_DEVIATIONS.items():
                 deviation = statistics.stdev(results[f"{model} {p}"][1] for p in PROTOCOLS)
                 rows.append([f"{model} deviation", deviation, papers])
-            classes = [[c, *(each[c] for each, _ in results.values())] for c in results["RIConv z/z"][0]]
+            classes = [
+                [c, *(each[c] for each, _ in results.values())] for c in results["RIConv z/z"][0]
+            ]
             reports.append(table(["Accuracy in each class, %", *results], classes))
         title = f"{'Section' if '.' in number else 'Table'} {number}, accuracy %"
         reports.append(table([title, "ours", "paper's (ModelNet40)"], rows))
@@ -105,5 +120,7 @@ def main(run: Run) -> None:
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="(default: all)")
+    parser.add_argument(
+        "--tables", nargs="+", choices=TABLES, default=list(TABLES), help="(default: all)"
+    )
     launch(parser, main)

@@ -27,7 +27,7 @@ def predict_parts(model: nn.Module, points: Tensor, allowed: Tensor) -> Tensor:
 
 
 def shape_ious(predicted: Tensor, true: Tensor, allowed: Tensor) -> Tensor:
-    """Each shape's mean IoU in % over its category's parts. A part that both leave out counts 100."""
+    """Each shape's mean IoU in % over its category's parts. A part in neither counts 100."""
 
     def count(labels: Tensor, weights: Tensor) -> Tensor:
         return torch.zeros_like(allowed, dtype=torch.int64).scatter_add_(1, labels, weights.long())
@@ -38,7 +38,9 @@ def shape_ious(predicted: Tensor, true: Tensor, allowed: Tensor) -> Tensor:
     return 100 * (torch.where(either > 0, both / either, 1) * allowed).sum(1) / allowed.sum(1)
 
 
-def evaluate(model: nn.Module, shapes: ShapeSet, allowed: Tensor, rotation: str) -> tuple[dict[str, float], Tensor]:
+def evaluate(
+    model: nn.Module, shapes: ShapeSet, allowed: Tensor, rotation: str
+) -> tuple[dict[str, float], Tensor]:
     """Each category's mIoU and the two means, and the predictions."""
     points, labels, parts = shapes.test
     assert parts is not None
@@ -55,7 +57,11 @@ def draw(run: Run, shapes: ShapeSet, predicted: Tensor) -> None:
     assert parts is not None
     rows = [
         [
-            pictures.Panel(points[i].cpu().numpy(), f"{shapes.classes[labels[i]]}, {kind}", each[i].cpu().numpy())
+            pictures.Panel(
+                points[i].cpu().numpy(),
+                f"{shapes.classes[labels[i]]}, {kind}",
+                each[i].cpu().numpy(),
+            )
             for i in shapes.test.varied(6)
         ]
         for kind, each in (("predicted", predicted), ("true", parts))
@@ -77,7 +83,9 @@ def main(run: Run) -> None:
     def loss(model: nn.Module, batch: Split) -> Tensor:
         assert batch.parts is not None
         logits = model(recipe.augment(batch.points, in_training, shapes.up)).flatten(0, 1)
-        return F.cross_entropy(logits, batch.parts.flatten(), label_smoothing=recipe.label_smoothing)
+        return F.cross_entropy(
+            logits, batch.parts.flatten(), label_smoothing=recipe.label_smoothing
+        )
 
     def score(model: nn.Module) -> dict[str, float]:
         return dict(list(evaluate(model, shapes, allowed, in_test)[0].items())[-2:])
@@ -93,6 +101,10 @@ def main(run: Run) -> None:
 
 if __name__ == "__main__":
     parser = make_parser(__doc__, batch_size=16)
-    parser.add_argument("--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test")
-    parser.add_argument("--recipe", choices=SEGMENTATION, default="paper", help="principal is more accurate")
+    parser.add_argument(
+        "--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test"
+    )
+    parser.add_argument(
+        "--recipe", choices=SEGMENTATION, default="paper", help="principal is more accurate"
+    )
     launch(parser, main)

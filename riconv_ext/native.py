@@ -49,12 +49,22 @@ def launch(
     flags = torch.are_deterministic_algorithms_enabled(), tensor_cores
     is_double = like.dtype is torch.float64
     if like.is_cpu:
-        getattr(cpu_kernels, name)(is_double, torch.get_num_threads(), 0, 0, *flags, _scratch, *words)
+        getattr(cpu_kernels, name)(
+            is_double, torch.get_num_threads(), 0, 0, *flags, _scratch, *words
+        )
         return
     kernel, device = getattr(back_end("cuda"), name), like.get_device()
     with torch.cuda.device(device):
         stream = torch.cuda.current_stream(device).cuda_stream
-        kernel(is_double, 1, device, stream, *flags, functools.partial(_scratch, device=like.device), *words)
+        kernel(
+            is_double,
+            1,
+            device,
+            stream,
+            *flags,
+            functools.partial(_scratch, device=like.device),
+            *words,
+        )
 
 
 def _scratch(size: int, device: torch.device | str = "cpu") -> Tensor:

@@ -8,7 +8,11 @@ from hypothesis import HealthCheck, settings
 from riconv_ext import native
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -9,7 +9,9 @@ def check(device, *args, **kwargs):
     assert_matches_reference("chamfer_distance", device, *args, return_indices=True, **kwargs)
 
 
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (1, 200), (31, 33), (129, 64), (513, 1025), (1030, 255)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(1, 1), (1, 200), (31, 33), (129, 64), (513, 1025), (1030, 255)]
+)
 def test_matches_reference_with_ties(device, dtype, n, m):
     check(device, lattice(2, n, 9, dtype), lattice(2, m, 9, dtype), point_reduction="none")
 
@@ -17,12 +19,15 @@ def test_matches_reference_with_ties(device, dtype, n, m):
 @pytest.mark.parametrize("squared", [True, False])
 @pytest.mark.parametrize("direction", ["both", "larger", "a_to_b"])
 @pytest.mark.parametrize(
-    ("points", "batch"), [("mean", "mean"), ("sum", "max"), ("max", "sum"), ("mean", "none"), ("none", "mean")]
+    ("points", "batch"),
+    [("mean", "mean"), ("sum", "max"), ("max", "sum"), ("mean", "none"), ("none", "mean")],
 )
 def test_options_on_ragged_batches(device, squared, direction, points, batch):
     a_lengths, b_lengths = torch.tensor([70, 1, 99]), torch.tensor([20, 50, 3])
     a, b = with_nan_padding(surface(3, 70), a_lengths), with_nan_padding(surface(3, 50), b_lengths)
-    options = dict(squared=squared, direction=direction, point_reduction=points, batch_reduction=batch)
+    options = dict(
+        squared=squared, direction=direction, point_reduction=points, batch_reduction=batch
+    )
     check(device, a, b, a_lengths=a_lengths, b_lengths=b_lengths, **options)
 
 
@@ -56,7 +61,7 @@ def test_empty_and_broken_clouds_give_nan(device, direction, reduction):
         return_indices=True,
     )
     assert distances.isnan().tolist() == [True] * 5 + [False]
-    assert all(-1 <= found.min() and found.max() < 12 for found in indices)
+    assert all(found.min() >= -1 and found.max() < 12 for found in indices)
     grad = torch.autograd.grad(distances.sum(), a)[0]
     assert grad[4].isnan().any() and grad[5].isfinite().all()
 

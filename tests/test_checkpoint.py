@@ -19,10 +19,12 @@ def test_round_trip(tmp_path, build, dtype):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_format_1_still_loads_and_means_the_same(tmp_path, name):
-    """The file lists a version 1 checkpoint's tensors, and the output when they hold a fixed pattern."""
+    """The file lists version 1's tensors, and the output when they hold a fixed pattern."""
     stored = json.loads((Path(__file__).parent / "checkpoint_format_1.json").read_text())[name]
     state = {key: pattern(shape) for key, shape in stored["shapes"].items()}
-    contents = dict(format_version=1, model=stored["model"], settings=stored["settings"], state=state, extra={})
+    contents = dict(
+        format_version=1, model=stored["model"], settings=stored["settings"], state=state, extra={}
+    )
     torch.save(contents, tmp_path / "old.pt")
     out = rx.load_checkpoint(tmp_path / "old.pt")[0]((pattern([1, 90, 3]) - 0.02) * 9)
     assert out.flatten()[:4].tolist() == pytest.approx(stored["output"], rel=1e-6)
@@ -42,7 +44,10 @@ class Trap:
 
 
 def test_pickled_code_never_runs(tmp_path):
-    torch.save(dict(format_version=1, model="PointNet", extra=Trap(str(tmp_path / "ran"))), tmp_path / "bad.pt")
+    torch.save(
+        dict(format_version=1, model="PointNet", extra=Trap(str(tmp_path / "ran"))),
+        tmp_path / "bad.pt",
+    )
     with pytest.raises(ValueError, match="not a riconv_ext checkpoint"):
         rx.load_checkpoint(tmp_path / "bad.pt")
     assert not (tmp_path / "ran").exists()

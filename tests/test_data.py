@@ -26,7 +26,9 @@ def _private_cache(tmp_path_factory, monkeypatch):
 
 def put(path, contents):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(contents) if isinstance(contents, str) else np.savetxt(path, contents[0], delimiter=contents[1])
+    path.write_text(contents) if isinstance(contents, str) else np.savetxt(
+        path, contents[0], delimiter=contents[1]
+    )
 
 
 def hdf5_set(folder):
@@ -66,7 +68,10 @@ def test_shapenetpart_text(tmp_path):
     parts = 8.0 + (CLOUD[:, :1] > CLOUD[:, 0].mean())
     for split in "train", "val", "test":
         put(tmp_path / "02958343" / f"{split}.txt", (np.hstack([CLOUD, CLOUD, parts]), " "))
-        put(tmp_path / "train_test_split" / f"shuffled_{split}_file_list.json", json.dumps([f"shape_data/02958343/{split}"]))
+        put(
+            tmp_path / "train_test_split" / f"shuffled_{split}_file_list.json",
+            json.dumps([f"shape_data/02958343/{split}"]),
+        )
     shapes = layouts.read_folder(tmp_path, 24)
     assert shapes.classes == ["Car"] and len(shapes.train.labels) == 2
     assert torch.equal(shapes.test.parts, 8 + (shapes.test.points[..., 0] > 0))
@@ -78,7 +83,11 @@ def test_class_folders_are_sampled_once(tmp_path, monkeypatch):
     for junk in "__MACOSX/box/train/a.off", "box/train/._a.off", "README.txt":
         put(tmp_path / junk, "junk")
     shapes = layouts.read_folder(tmp_path, 30)
-    assert (shapes.classes, shapes.up, shapes.train.points.shape) == (["box", "crate"], "z", (2, 30, 3))
+    assert (shapes.classes, shapes.up, shapes.train.points.shape) == (
+        ["box", "crate"],
+        "z",
+        (2, 30, 3),
+    )
     with monkeypatch.context() as patch:
         patch.setattr(rx, "load_points", None)
         assert torch.equal(layouts.read_folder(tmp_path, 30).train.points, shapes.train.points)
@@ -120,7 +129,9 @@ def test_downloads(tmp_path, monkeypatch):
         try:
             assert layouts.read_folder(sources.locate("set"), 8).classes == ["Airplane", "Bag"]
             for name in "dead", "changed":
-                with pytest.raises(ValueError, match=f"put it at {sources.cache_folder()}/{name}.zip"):
+                with pytest.raises(
+                    ValueError, match=f"put it at {sources.cache_folder()}/{name}.zip"
+                ):
                     sources.locate(name)
         finally:
             server.shutdown()

@@ -9,7 +9,9 @@ import riconv_ext as rx
 
 def convolve(a, b, lengths=None):
     torch.manual_seed(1)
-    layer = scrambled(rx.nn.RIConv(3, 5, 6, 2)).to(a.device, torch.promote_types(a.dtype, torch.float32))
+    layer = scrambled(rx.nn.RIConv(3, 5, 6, 2)).to(
+        a.device, torch.promote_types(a.dtype, torch.float32)
+    )
     return layer(a, a, b, lengths=lengths)
 
 
@@ -17,8 +19,12 @@ def convolve(a, b, lengths=None):
 OPS = {
     "sample": lambda a, b, lengths=None: rx.farthest_point_sample(a, 6, lengths=lengths),
     "knn": lambda a, b, lengths=None: rx.knn(b, a, 6, lengths=lengths),
-    "chamfer": lambda a, b, lengths=None: rx.chamfer_distance(a, b, batch_reduction="none", a_lengths=lengths),
-    "group": lambda a, b, lengths=None: rx.group(a, b, k=6, bins=2, geometry="principal", lengths=lengths),
+    "chamfer": lambda a, b, lengths=None: rx.chamfer_distance(
+        a, b, batch_reduction="none", a_lengths=lengths
+    ),
+    "group": lambda a, b, lengths=None: rx.group(
+        a, b, k=6, bins=2, geometry="principal", lengths=lengths
+    ),
     "riconv": convolve,
 }
 each_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
@@ -45,12 +51,18 @@ def test_scale_changes_no_choice(clouds, scale):
 def test_a_query_a_million_units_away(clouds):
     a, b = clouds
     distances, indices = rx.knn(b + 1e6, a, 9)
-    assert distances.isfinite().all() and (indices.sort().values.diff() > 0).all() and indices.min() >= 0
+    assert (
+        distances.isfinite().all()
+        and (indices.sort().values.diff() > 0).all()
+        and indices.min() >= 0
+    )
     assert convolve(a, b + 1e6).isfinite().all()
 
 
 def test_survey_coordinates(device):
-    points = (5e6 + torch.tensor([[[0, 0, 0], [0.1, 0, 0], [0.3, 0, 0]]], dtype=torch.float64)).to(device)
+    points = (5e6 + torch.tensor([[[0, 0, 0], [0.1, 0, 0], [0.3, 0, 0]]], dtype=torch.float64)).to(
+        device
+    )
     distances, indices = rx.knn(points.requires_grad_(), points, 2)
     assert indices.tolist() == [[[0, 1], [1, 0], [2, 1]]]
     assert_close(distances[0, :, 1], torch.tensor([0.01, 0.01, 0.04], dtype=torch.float64), 1e-7)
@@ -85,14 +97,21 @@ def test_strides_do_not_matter(clouds, op, layout):
         return torch.cat([x.new_zeros(1), x.flatten()])[1:].view_as(x)
 
     a, b = map(laid_out, clouds)
-    for got, want in zip(flatten(op(a, b)), flatten(op(a.contiguous().clone(), b.contiguous().clone())), strict=True):
+    for got, want in zip(
+        flatten(op(a, b)), flatten(op(a.contiguous().clone(), b.contiguous().clone())), strict=True
+    ):
         assert_close(got, want, 1e-4)
 
 
 def test_unaligned_features(device):
     groups = rx.group(surface(1, 20, torch.float32).to(device), k=8, bins=2)
-    values, lift = torch.randn(1 + 20 * 8, device=device)[1:].view(1, 20, 8), rx.nn.Lift().to(device)
-    shifted = torch.cat([values.new_zeros(1), groups.features.flatten()])[1:].view_as(groups.features)
+    values, lift = (
+        torch.randn(1 + 20 * 8, device=device)[1:].view(1, 20, 8),
+        rx.nn.Lift().to(device),
+    )
+    shifted = torch.cat([values.new_zeros(1), groups.features.flatten()])[1:].view_as(
+        groups.features
+    )
     assert_same(rx.bin_pool(values, groups), rx.bin_pool(values.clone(), groups))
     assert_same(rx.lift_pool(groups._replace(features=shifted), lift), rx.lift_pool(groups, lift))
 
@@ -137,8 +156,13 @@ def test_coordinates_that_are_not_finite_stay_in_their_cloud(clouds, op, bad):
 
 @each_op
 def test_more_than_65535_clouds(fast_device, op):
-    a, b = surface(2, 7, torch.float32).to(fast_device), surface(2, 1, torch.float32).to(fast_device)
-    for got, want in zip(flatten(op(a.repeat(33000, 1, 1), b.repeat(33000, 1, 1))), flatten(op(a, b)), strict=True):
+    a, b = (
+        surface(2, 7, torch.float32).to(fast_device),
+        surface(2, 1, torch.float32).to(fast_device),
+    )
+    for got, want in zip(
+        flatten(op(a.repeat(33000, 1, 1), b.repeat(33000, 1, 1))), flatten(op(a, b)), strict=True
+    ):
         assert_close(got[-2:], want, 1e-3)
 
 

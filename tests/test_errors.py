@@ -13,7 +13,11 @@ HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
     ("call", "kind", "words"),
     [
         (lambda: rx.farthest_point_sample(P[:, :3], 5), ValueError, "count is 5.* 3 points"),
-        (lambda: rx.farthest_point_sample(P, 5, start=31), ValueError, "start must be from 0 to 30"),
+        (
+            lambda: rx.farthest_point_sample(P, 5, start=31),
+            ValueError,
+            "start must be from 0 to 30",
+        ),
         (lambda: rx.farthest_point_sample(P, 0.5), TypeError, "count must be an int"),
         (lambda: rx.farthest_point_sample(HUGE, 1), ValueError, "2147483648 points"),
         (lambda: rx.knn(P, P, 32), ValueError, "k is 32.* 31 points"),
@@ -38,7 +42,11 @@ HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
         (lambda: rx.riconv(P, None, None, W, W[0, 0], k=4), ValueError, r"bias .* \[8\]"),
         (lambda: rx.riconv(P, None, None, W, k=4, axis="z"), ValueError, "'center', 'local'"),
         (lambda: rx.riconv(P, None, None, W, k=4, center=P[0]), ValueError, r"center .* \[2, 3\]"),
-        (lambda: rx.lift_pool(rx.group(P, k=4, bins=1), rx.nn.Lift(5)), ValueError, r"\[2, 31, 4, 5\]"),
+        (
+            lambda: rx.lift_pool(rx.group(P, k=4, bins=1), rx.nn.Lift(5)),
+            ValueError,
+            r"\[2, 31, 4, 5\]",
+        ),
         (lambda: rx.nn.RIConv(3, 8, 4, 1)(P), ValueError, r"\[B, N, 3\], not None"),
         (lambda: rx.nn.RIConv(0, 8, 4, 1).to("meta")(P), ValueError, "must be on cpu"),
         (lambda: rx.models.Classifier(4)(P.mT), ValueError, "transpose"),

@@ -19,12 +19,16 @@ def test_matches_reference_on_surfaces(device, dtype):
 
 
 def test_equal_points_give_distinct_indices(device):
-    assert rx.farthest_point_sample(torch.ones(1, 4, 3, device=device), 4).tolist() == [[0, 1, 2, 3]]
+    assert rx.farthest_point_sample(torch.ones(1, 4, 3, device=device), 4).tolist() == [
+        [0, 1, 2, 3]
+    ]
 
 
 def test_prefix_is_the_smaller_sample(device):
     points = surface(2, 200, torch.float32).to(device)
-    assert torch.equal(rx.farthest_point_sample(points, 64)[:, :9], rx.farthest_point_sample(points, 9))
+    assert torch.equal(
+        rx.farthest_point_sample(points, 64)[:, :9], rx.farthest_point_sample(points, 9)
+    )
 
 
 def test_lengths_and_starts_are_clamped(device):

@@ -60,7 +60,11 @@ def test_text_loses_no_digit(tmp_path, points, separator, newline):
 
 def mesh_file(kind):
     mesh = trimesh.creation.box((1, 2, 4))
-    data = mesh.export(file_type="ply", encoding="ascii") if kind == "ply_ascii" else mesh.export(file_type=kind)
+    data = (
+        mesh.export(file_type="ply", encoding="ascii")
+        if kind == "ply_ascii"
+        else mesh.export(file_type=kind)
+    )
     return f"box.{kind[:3]}", data.encode() if isinstance(data, str) else data
 
 
@@ -71,7 +75,9 @@ MESHES = ["off", "obj", "ply", "ply_ascii", "stl", "stl_ascii"]
 def test_meshes_are_sampled_by_area_and_reproducibly(tmp_path, kind):
     points = load(tmp_path, *mesh_file(kind), 7000)
     on_face = np.isclose(np.abs(points), [0.5, 1, 2])
-    assert on_face.any(1).all() and on_face.mean(0) == pytest.approx([4 / 7, 2 / 7, 1 / 7], abs=0.02)
+    assert on_face.any(1).all() and on_face.mean(0) == pytest.approx(
+        [4 / 7, 2 / 7, 1 / 7], abs=0.02
+    )
     assert np.array_equal(points, load(tmp_path, *mesh_file(kind), 7000))
 
 
@@ -83,7 +89,9 @@ def test_text_meshes_saved_on_windows(tmp_path, kind):
 
 
 def test_headers_that_trip_readers(tmp_path):
-    assert np.array_equal(load(tmp_path, "glued.off", text(head="OFF4 1 0\n") + "3 0 1 2\n"), POINTS)
+    assert np.array_equal(
+        load(tmp_path, "glued.off", text(head="OFF4 1 0\n") + "3 0 1 2\n"), POINTS
+    )
     properties = "".join(f"property float {axis}\n" for axis in "xyz")
     header = f"ply\nformat ascii 1.0\nelement vertex 4\n{properties}end_header\n"
     assert np.array_equal(load(tmp_path, "survey.ply", text(head=header)), POINTS)
@@ -99,7 +107,9 @@ def test_obj_indices_count_back_from_their_face(tmp_path):
 @pytest.mark.parametrize("encoding", [Encoding.ASCII, Encoding.BINARY, Encoding.BINARY_COMPRESSED])
 def test_pcd(tmp_path, encoding):
     with_gap = np.vstack([np.tile(POINTS, (9, 1)), [np.nan] * 3])
-    PointCloud.from_points(with_gap, tuple("xyz"), [np.float64] * 3).save(tmp_path / "scan.pcd", encoding)
+    PointCloud.from_points(with_gap, tuple("xyz"), [np.float64] * 3).save(
+        tmp_path / "scan.pcd", encoding
+    )
     data = (tmp_path / "scan.pcd").read_bytes()
     assert np.array_equal(load(tmp_path, "scan.pcd", data), with_gap[:-1])
     with pytest.raises(ValueError, match=r"cut\.pcd.*truncated"):
@@ -109,7 +119,9 @@ def test_pcd(tmp_path, encoding):
 def test_counts_and_normalising(tmp_path):
     cloud = 5e6 + np.random.default_rng(0).random((50, 3))
     np.save(path := tmp_path / "cloud.npy", np.hstack([cloud, cloud]))
-    assert rx.load_points(path).dtype == torch.float64 and np.array_equal(rx.load_points(path, 50), cloud)
+    assert rx.load_points(path).dtype == torch.float64 and np.array_equal(
+        rx.load_points(path, 50), cloud
+    )
     assert [len(rx.load_points(path, count).unique(dim=0)) for count in (20, 70)] == [20, 50]
     unit, offsets = rx.load_points(path, normalize=True), cloud - cloud.mean(0)
     assert unit.dtype == torch.float32
@@ -128,7 +140,9 @@ def test_truncated_meshes(tmp_path, kind, share):
 
 
 @pytest.mark.parametrize("suffix", rx.files.SUFFIXES)
-@pytest.mark.parametrize("contents", [b"", b"\n", b"<html>404</html>", bytes(range(256))], ids=range(4))
+@pytest.mark.parametrize(
+    "contents", [b"", b"\n", b"<html>404</html>", bytes(range(256))], ids=range(4)
+)
 def test_empty_and_wrong_files(tmp_path, suffix, contents):
     with pytest.raises(ValueError, match=f"cannot read .*bad{suffix}: (it|no line) "):
         load(tmp_path, f"bad{suffix}", contents)

@@ -28,9 +28,15 @@ def test_cuda_graph(build):
 
 
 def test_capturing_the_training_step_changes_nothing_and_replays_it():
-    shapes, layer = generate(64, 1, 1).train.to(torch.device("cuda")), rx.nn.RIConv(0, 8, 8, 2).cuda()
+    shapes, layer = (
+        generate(64, 1, 1).train.to(torch.device("cuda")),
+        rx.nn.RIConv(0, 8, 8, 2).cuda(),
+    )
     layers = layer, copy.deepcopy(layer)
-    steps = [Step(each, lambda model, batch: model(batch.points).square().mean(), shapes, Recipe()) for each in layers]
+    steps = [
+        Step(each, lambda model, batch: model(batch.points).square().mean(), shapes, Recipe())
+        for each in layers
+    ]
     steps[0].prepare(4)
     for step in steps:
         for first in range(3):
@@ -53,5 +59,7 @@ def test_a_side_stream():
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_second_gpu():
     points = surface(2, 500, torch.float32)
-    assert torch.equal(rx.farthest_point_sample(points.cuda(1), 9).cpu(), rx.farthest_point_sample(points, 9))
+    assert torch.equal(
+        rx.farthest_point_sample(points.cuda(1), 9).cpu(), rx.farthest_point_sample(points, 9)
+    )
     assert torch.cuda.current_device() == 0

@@ -2,14 +2,22 @@ import math
 
 import pytest
 import torch
-from support import assert_close, assert_matches_reference, lattice, surface, turned, with_nan_padding
+from support import (
+    assert_close,
+    assert_matches_reference,
+    lattice,
+    surface,
+    turned,
+    with_nan_padding,
+)
 
 import riconv_ext as rx
 
 
 @pytest.mark.parametrize("axis", ["center", "local"])
 @pytest.mark.parametrize(
-    ("size", "k", "bins"), [(1, 1, 1), (40, 2, 3), (100, 16, 1), (300, 33, 2), (1100, 64, 4), (400, 300, 40)]
+    ("size", "k", "bins"),
+    [(1, 1, 1), (40, 2, 3), (100, 16, 1), (300, 33, 2), (1100, 64, 4), (400, 300, 40)],
 )
 def test_matches_reference(device, dtype, axis, size, k, bins):
     points = surface(2, size, dtype)
@@ -19,7 +27,10 @@ def test_matches_reference(device, dtype, axis, size, k, bins):
 @pytest.mark.parametrize("geometry", ["principal", "distances", "angles", "coordinates"])
 def test_other_geometries_on_ragged_batches(device, geometry):
     lengths, asked = torch.tensor([60, 7, 0]), torch.tensor([4, 9, 9])
-    points, queries = with_nan_padding(surface(3, 60), lengths), with_nan_padding(surface(3, 9), asked)
+    points, queries = (
+        with_nan_padding(surface(3, 60), lengths),
+        with_nan_padding(surface(3, 9), asked),
+    )
     frame = rx.rotations.random(3).double() if geometry == "principal" else None
     options = dict(geometry=geometry, frame=frame, lengths=lengths, query_lengths=asked)
     assert_matches_reference("group", device, points, queries, k=12, bins=3, **options)
@@ -63,7 +74,9 @@ def test_lattices_planes_lines_and_single_points_are_finite(device, keep, geomet
 
 
 def test_a_face_seen_square_on_is_one_bin_in_any_pose(device):
-    face = torch.cat([surface(8, 30, torch.float32) * torch.tensor([1, 1, 0]), torch.zeros(8, 1, 3)], 1)
+    face = torch.cat(
+        [surface(8, 30, torch.float32) * torch.tensor([1, 1, 0]), torch.zeros(8, 1, 3)], 1
+    )
     face[:, -1] = face[:, 0] + torch.tensor([0, 0, 5])
     face = turned(face).to(device)
     offsets = rx.group(face, face[:, :1], k=30, bins=2, center=face[:, -1]).offsets
@@ -74,7 +87,9 @@ def test_a_centre_that_is_not_finite_shows(device):
     points = surface(2, 50, torch.float32)
     points[0, 49] = torch.nan
     got = rx.group(points.to(device), points[:, :4].to(device), k=8, bins=2)
-    for ours, theirs in zip(got, rx.reference.group(points, points[:, :4], k=8, bins=2), strict=True):
+    for ours, theirs in zip(
+        got, rx.reference.group(points, points[:, :4], k=8, bins=2), strict=True
+    ):
         assert_close(ours, theirs)
     assert got.features[0].isnan().all() and got.features[1].isfinite().all()
 

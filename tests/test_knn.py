@@ -7,7 +7,17 @@ import riconv_ext as rx
 
 @pytest.mark.parametrize(
     ("size", "k"),
-    [(1, 1), (31, 31), (33, 1), (129, 16), (255, 17), (513, 33), (1025, 64), (2049, 65), (700, 300)],
+    [
+        (1, 1),
+        (31, 31),
+        (33, 1),
+        (129, 16),
+        (255, 17),
+        (513, 33),
+        (1025, 64),
+        (2049, 65),
+        (700, 300),
+    ],
 )
 def test_ties_are_ordered_by_index(device, dtype, size, k):
     assert_matches_reference("knn", device, lattice(2, 11, 7, dtype), lattice(2, size, 7, dtype), k)
@@ -30,7 +40,9 @@ def test_ragged(device, dtype):
     lengths, asked = torch.tensor([40, 5, 0, -1, 41]), torch.tensor([2, 9, 4, 0, 10])
     points, queries = surface(5, 40, dtype), surface(5, 9, dtype)
     points, queries = with_nan_padding(points, lengths), with_nan_padding(queries, asked)
-    assert_matches_reference("knn", device, queries, points, 8, lengths=lengths, query_lengths=asked)
+    assert_matches_reference(
+        "knn", device, queries, points, 8, lengths=lengths, query_lengths=asked
+    )
     found = rx.knn(queries.to(device), points.to(device), 8, lengths=lengths.to(device))
     assert found[0][1, :, 5:].isposinf().all() and (found[1][1, :, 5:] == -1).all()
 
@@ -40,7 +52,10 @@ def test_distances_that_are_not_finite_come_last(device, bad):
     points, queries = surface(1, 70, torch.float32), surface(1, 4, torch.float32)
     points[0, [3, 50], 0] = queries[0, 1, 0] = bad
     for k in 5, 70:
-        got, want = rx.knn(queries.to(device), points.to(device), k), rx.reference.knn(queries, points, k)
+        got, want = (
+            rx.knn(queries.to(device), points.to(device), k),
+            rx.reference.knn(queries, points, k),
+        )
         torch.testing.assert_close([x.cpu() for x in got], list(want), equal_nan=True)
 
 

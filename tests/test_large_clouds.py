@@ -10,7 +10,7 @@ SIZE = 17000  # past every back end's switch
 
 
 def awkward_cloud(kind, size, dtype):
-    """Whole numbers times powers of two, so that float64 brute force breaks ties as the kernels do."""
+    """Whole numbers, so that the reference breaks ties as the kernels do."""
     points = lattice(1, size, 200, dtype)
     if kind == "uneven":
         points[:, ::2] //= 16
@@ -47,8 +47,13 @@ def test_farthest_point_sample(device, dtype, kind):
 
 @pytest.mark.parametrize(("kind", "shift"), [("uneven", 0), ("duplicates", 0), ("flat", 2000)])
 def test_chamfer(device, kind, shift):
-    a, b = awkward_cloud(kind, SIZE, torch.float32), awkward_cloud(kind, 9000, torch.float32) + shift
-    distances, indices = rx.chamfer_distance(a.to(device), b.to(device), point_reduction="none", return_indices=True)
+    a, b = (
+        awkward_cloud(kind, SIZE, torch.float32),
+        awkward_cloud(kind, 9000, torch.float32) + shift,
+    )
+    distances, indices = rx.chamfer_distance(
+        a.to(device), b.to(device), point_reduction="none", return_indices=True
+    )
     for side, (own, other) in enumerate([(a, b), (b, a)]):
         want = rx.reference.knn(own[:, ::61], other, 1)
         assert_close(distances[side][:, ::61], want[0][..., 0])
@@ -56,7 +61,10 @@ def test_chamfer(device, kind, shift):
 
 
 def test_ragged_groups_equal_those_of_a_scan(device):
-    points, lengths = torch.rand(3, SIZE, 3).to(device), torch.tensor([SIZE - 9, 5, 0], device=device)
+    points, lengths = (
+        torch.rand(3, SIZE, 3).to(device),
+        torch.tensor([SIZE - 9, 5, 0], device=device),
+    )
     asked = torch.tensor([590, 600, 600], device=device)
     options = dict(k=20, bins=3, lengths=lengths)
     indexed = rx.group(points, points[:, :600], query_lengths=asked, **options)
@@ -71,7 +79,9 @@ def test_ragged_sampling_and_chamfer(device):
     got = rx.farthest_point_sample(a.to(device), 200, lengths=lengths.to(device))
     assert_close(got, rx.reference.farthest_point_sample(a, 200, lengths=lengths))
     a, lengths = a[1:].to(device), lengths[1:].to(device)
-    got = rx.chamfer_distance(a, a + 1, a_lengths=lengths, b_lengths=lengths, batch_reduction="none")
+    got = rx.chamfer_distance(
+        a, a + 1, a_lengths=lengths, b_lengths=lengths, batch_reduction="none"
+    )
     assert_close(got[0], rx.reference.chamfer_distance(a[:1, :40], a[:1, :40] + 1))
     assert got[1].isnan()
 
@@ -80,5 +90,10 @@ def test_five_million_points(fast_device):
     points = torch.rand(1, 5_000_000, 3, device=fast_device)
     distances, indices = rx.knn(points, points, 2)
     some = slice(0, None, 1_000_003)
-    nearest = torch.cat([(points - query).square().sum(2).topk(2, largest=False).indices for query in points[0, some]])
+    nearest = torch.cat(
+        [
+            (points - query).square().sum(2).topk(2, largest=False).indices
+            for query in points[0, some]
+        ]
+    )
     assert torch.equal(indices[0, some], nearest) and not distances[..., 0].any()

@@ -2,6 +2,7 @@
 
 import ctypes
 
+import classify
 import torch
 from builds import built_for_tests
 from pipeline.generated import generate
@@ -9,7 +10,6 @@ from pipeline.recipes import CLASSIFICATION
 from pipeline.step import Step
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import classify
 import riconv_ext as rx
 from riconv_ext import native
 from riconv_ext.models import head
@@ -22,13 +22,19 @@ def test_the_classifiers_step_has_under_200_launches(monkeypatch):
 
     class Count(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args, kwargs=None):
-            if op.namespace == "aten" and not op.is_view and not any(w in op.name() for w in ("empty", "view")):
+            if (
+                op.namespace == "aten"
+                and not op.is_view
+                and not any(w in op.name() for w in ("empty", "view"))
+            ):
                 theirs.append(op)
             return op(*args, **(kwargs or {}))
 
     monkeypatch.setattr(head, "drop_half", lambda rows: torch.native_dropout(rows, 0.5, True)[0])
     recipe, shapes = CLASSIFICATION["paper"], generate(70, 1, 1)
-    step = Step(rx.models.Classifier(10), classify.make_loss(recipe, "z", "y"), shapes.train, recipe)
+    step = Step(
+        rx.models.Classifier(10), classify.make_loss(recipe, "z", "y"), shapes.train, recipe
+    )
     step(torch.arange(2), 1e-3)
     monkeypatch.setattr(native, "cpu_kernels", emulator)
     before = ours.value

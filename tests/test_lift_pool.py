@@ -18,12 +18,26 @@ def random_groups(width, k, bins, dtype, queries=7):
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
 @pytest.mark.parametrize(
     ("width", "k", "bins"),
-    [(4, 64, 4), (4, 16, 1), (12, 33, 2), (1, 1, 1), (2, 8, 9), (7, 100, 3), (16, 255, 2), (17, 9, 2), (4, 256, 2)],
+    [
+        (4, 64, 4),
+        (4, 16, 1),
+        (12, 33, 2),
+        (1, 1, 1),
+        (2, 8, 9),
+        (7, 100, 3),
+        (16, 255, 2),
+        (17, 9, 2),
+        (4, 256, 2),
+    ],
 )
 def test_matches_reference(device, dtype, training, width, k, bins):
     lift = scrambled(rx.nn.Lift(width)).to(dtype).train(training)
-    tolerance = 1e-3 if width == 1 and dtype == torch.float32 else None  # w1's gradient all but cancels
-    assert_matches_reference("lift_pool", device, random_groups(width, k, bins, dtype), lift, tolerance=tolerance)
+    tolerance = (
+        1e-3 if width == 1 and dtype == torch.float32 else None
+    )  # w1's gradient all but cancels
+    assert_matches_reference(
+        "lift_pool", device, random_groups(width, k, bins, dtype), lift, tolerance=tolerance
+    )
 
 
 def test_many_queries(device):
@@ -35,11 +49,15 @@ def test_many_queries(device):
 def test_tensor_cores_stay_near_the_reference(device, tf32, width, k):
     groups, lift = random_groups(width, k, 3, torch.float32), scrambled(rx.nn.Lift(width))
     got = evaluate(rx.lift_pool, device, None, (groups, lift), {})[0]
-    assert_close(got, evaluate(rx.reference.lift_pool, "cpu", torch.float64, (groups, lift), {})[0], 2e-3)
+    assert_close(
+        got, evaluate(rx.reference.lift_pool, "cpu", torch.float64, (groups, lift), {})[0], 2e-3
+    )
     # Rounding may change a winner or a ReLU, so gradients are compared where neither can change.
     torch.nn.init.constant_(lift.output.norm.bias, 10)
     a_slot_a_bin = torch.minimum(torch.arange(k + 1), groups.offsets[..., -1:])
-    assert_matches_reference("lift_pool", device, groups._replace(offsets=a_slot_a_bin), lift, tolerance=3e-3)
+    assert_matches_reference(
+        "lift_pool", device, groups._replace(offsets=a_slot_a_bin), lift, tolerance=3e-3
+    )
 
 
 def test_features_far_from_centred(device):
@@ -75,6 +93,8 @@ def test_nan_is_never_hidden(device, fast, request):
 def test_nothing_as_large_as_the_lifted_rows_is_saved(fast_device):
     groups = rx.group(surface(2, 100, torch.float32).to(fast_device), k=64, bins=4)
     sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: sizes.append(x.numel()) or x, lambda x: x
+    ):
         rx.lift_pool(groups, rx.nn.Lift().to(fast_device))
     assert max(sizes) == groups.features.numel()

@@ -14,7 +14,10 @@ each_model = pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
 
 
 def test_parameter_counts_are_the_papers():
-    millions = [sum(p.numel() for p in model.parameters()) / 1e6 for model in (Classifier(40), Segmenter(50))]
+    millions = [
+        sum(p.numel() for p in model.parameters()) / 1e6
+        for model in (Classifier(40), Segmenter(50))
+    ]
     assert millions == pytest.approx([0.70, 0.75], abs=0.01)
     assert Autoencoder().eval().encode(surface(1, 80, torch.float32)).shape == (1, 512)
 
@@ -28,7 +31,9 @@ def test_a_training_step_equals_the_references(fast_device, build, monkeypatch):
         torch.manual_seed(1)
         out = each(points)
         out.square().sum().backward()
-        results.append([out, torch.cat([p.grad.flatten() for p in each.parameters()]), *each.buffers()])
+        results.append(
+            [out, torch.cat([p.grad.flatten() for p in each.parameters()]), *each.buffers()]
+        )
         monkeypatch.setattr(native, "has_kernels", lambda _: False)
     for got, want in zip(*results, strict=True):
         assert_close(got, want, 1e-6)
@@ -36,7 +41,10 @@ def test_a_training_step_equals_the_references(fast_device, build, monkeypatch):
 
 @each_model
 def test_a_padded_cloud_gives_what_it_gives_alone(fast_device, build):
-    model, lengths = scrambled(build()).double().to(fast_device).eval(), torch.tensor([300, 140, 11, 0])
+    model, lengths = (
+        scrambled(build()).double().to(fast_device).eval(),
+        torch.tensor([300, 140, 11, 0]),
+    )
     points = with_nan_padding(surface(4, 300), lengths).to(fast_device)
     together = model(points, lengths.to(fast_device))
     assert together.isfinite().all()
@@ -53,7 +61,9 @@ def test_padding_stays_out_of_training(fast_device, build):
         torch.manual_seed(1)
         model = build().double().to(fast_device)
         model(padded, lengths).square().sum().backward()
-        results.append([torch.cat([p.grad.flatten() for p in model.parameters()]), *model.buffers()])
+        results.append(
+            [torch.cat([p.grad.flatten() for p in model.parameters()]), *model.buffers()]
+        )
     for got, want in zip(*results, strict=True):
         assert_close(got, want)
 
@@ -64,7 +74,11 @@ def test_invariance_to_rotation_translation_and_order(fast_device, geometry):
     other = turned(points)[:, order]
     classifier, segmenter, autoencoder = (
         scrambled(model).double().to(fast_device).eval()
-        for model in (Classifier(5, geometry=geometry), Segmenter(5, geometry=geometry), Autoencoder(geometry=geometry, width=16))
+        for model in (
+            Classifier(5, geometry=geometry),
+            Segmenter(5, geometry=geometry),
+            Autoencoder(geometry=geometry, width=16),
+        )
     )
     assert_close(classifier(other), classifier(points))
     assert_close(segmenter(other), segmenter(points)[:, order])
@@ -74,14 +88,23 @@ def test_invariance_to_rotation_translation_and_order(fast_device, geometry):
 @pytest.mark.parametrize("keep", [(1, 1, 0), (1, 0, 0), (0, 0, 0)], ids=str)
 def test_principal_model_is_finite_on_flat_and_symmetric_shapes(fast_device, keep):
     grid = torch.cartesian_prod(*[torch.arange(5.0)] * 3)
-    points, model = torch.stack([grid, grid * torch.tensor(keep)]).to(fast_device), Classifier(3, geometry="principal")
+    points, model = (
+        torch.stack([grid, grid * torch.tensor(keep)]).to(fast_device),
+        Classifier(3, geometry="principal"),
+    )
     model.to(fast_device)(points).sum().backward()
-    assert all(p.grad.isfinite().all() for p in model.parameters()) and model.eval()(points).isfinite().all()
+    assert (
+        all(p.grad.isfinite().all() for p in model.parameters())
+        and model.eval()(points).isfinite().all()
+    )
 
 
 @pytest.mark.parametrize("preset", ["default", "paper", "baseline"])
 def test_encode_repeats(fast_device, preset):
-    model, points = Autoencoder(preset, width=16).to(fast_device).eval(), surface(2, 99, torch.float32).to(fast_device)
+    model, points = (
+        Autoencoder(preset, width=16).to(fast_device).eval(),
+        surface(2, 99, torch.float32).to(fast_device),
+    )
     assert torch.equal(model.encode(points), model.encode(points))
 
 
@@ -118,7 +141,9 @@ def test_rotations_are_uniform_and_proper():
     turns = rx.rotations.random(20000)
     assert_close(torch.linalg.det(turns), torch.ones(20000))
     assert turns.mean(0).abs().max() < 0.02 and (turns.square().mean(0) - 1 / 3).abs().max() < 0.01
-    assert_close(rx.rotations.about("z", torch.tensor(torch.pi / 2))[:, 0], torch.tensor([0.0, 1, 0]))
+    assert_close(
+        rx.rotations.about("z", torch.tensor(torch.pi / 2))[:, 0], torch.tensor([0.0, 1, 0])
+    )
 
 
 def test_dropout_keeps_an_independent_half():

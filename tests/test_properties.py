@@ -1,4 +1,4 @@
-"""Each op against the reference, over random sizes, scales, strides, dtypes, duplicates and lengths."""
+"""Each op against its twin, over random sizes, scales, strides, dtypes, duplicates and lengths."""
 
 import torch
 from hypothesis import given
@@ -20,7 +20,9 @@ def cloud_pairs(draw, ties):
     pair = []
     for size in draw(sizes), draw(st.integers(1, 40)):
         points = scale * (lattice(batch, size, side, dtype) if ties else surface(batch, size))
-        lengths = torch.tensor(draw(st.lists(st.integers(-1, size + 1), min_size=batch, max_size=batch)))
+        lengths = torch.tensor(
+            draw(st.lists(st.integers(-1, size + 1), min_size=batch, max_size=batch))
+        )
         if draw(st.booleans()):
             lengths = torch.full((batch,), size)
         points = with_nan_padding(points, lengths)
@@ -38,17 +40,28 @@ def test_farthest_point_sample(device, pair, count, start):
 @given(cloud_pairs(ties=True), st.integers(1, 140))
 def test_knn(device, pair, k):
     (points, lengths), (queries, asked) = pair
-    assert_matches_reference("knn", device, queries, points, k, lengths=lengths, query_lengths=asked)
+    assert_matches_reference(
+        "knn", device, queries, points, k, lengths=lengths, query_lengths=asked
+    )
 
 
 @given(cloud_pairs(ties=True), st.booleans(), st.sampled_from(["mean", "sum", "none"]))
 def test_chamfer_distance(device, pair, squared, reduction):
     (a, a_lengths), (b, b_lengths) = pair
-    options = dict(squared=squared, point_reduction=reduction, batch_reduction="none", return_indices=True)
-    assert_matches_reference("chamfer_distance", device, a, b, a_lengths=a_lengths, b_lengths=b_lengths, **options)
+    options = dict(
+        squared=squared, point_reduction=reduction, batch_reduction="none", return_indices=True
+    )
+    assert_matches_reference(
+        "chamfer_distance", device, a, b, a_lengths=a_lengths, b_lengths=b_lengths, **options
+    )
 
 
-@given(cloud_pairs(ties=False), st.integers(1, 70), st.integers(1, 9), st.sampled_from(["center", "local"]))
+@given(
+    cloud_pairs(ties=False),
+    st.integers(1, 70),
+    st.integers(1, 9),
+    st.sampled_from(["center", "local"]),
+)
 def test_group(device, pair, k, bins, axis):
     (points, lengths), (queries, asked) = pair
     options = dict(k=k, bins=bins, axis=axis, lengths=lengths, query_lengths=asked)
@@ -58,15 +71,22 @@ def test_group(device, pair, k, bins, axis):
 @given(cloud_pairs(ties=True), st.integers(1, 40), st.integers(1, 5), st.integers(1, 70), dtypes)
 def test_bin_pool(device, pair, k, bins, channels, dtype):
     (points, lengths), (queries, asked) = pair
-    groups = rx.reference.group(points, queries, k=k, bins=bins, lengths=lengths, query_lengths=asked)
+    groups = rx.reference.group(
+        points, queries, k=k, bins=bins, lengths=lengths, query_lengths=asked
+    )
     values = torch.randint(-3, 3, (*points.shape[:2], channels)).to(dtype)
     assert_matches_reference("bin_pool", device, with_nan_padding(values, lengths), groups)
 
 
-@given(cloud_pairs(ties=False), st.integers(1, 40), st.integers(1, 5), st.integers(0, 9), st.booleans())
+@given(
+    cloud_pairs(ties=False), st.integers(1, 40), st.integers(1, 5), st.integers(0, 9), st.booleans()
+)
 def test_riconv(device, pair, k, bins, channels, training):
     (points, lengths), (queries, asked) = pair
     features = torch.randn(*points.shape[:2], channels).double()
-    weight, lift = torch.randn(3, channels + 64, bins).double(), scrambled(rx.nn.Lift()).double().train(training)
+    weight, lift = (
+        torch.randn(3, channels + 64, bins).double(),
+        scrambled(rx.nn.Lift()).double().train(training),
+    )
     options = dict(k=k, lift=lift, lengths=lengths, query_lengths=asked, tolerance=1e-5)
     assert_matches_reference("riconv", device, points, features, queries, weight, **options)

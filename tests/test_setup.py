@@ -36,10 +36,15 @@ def machine(monkeypatch):
     return pretend
 
 
-@pytest.mark.parametrize(("driver", "choice", "fetches"), [(None, "", False), (13, "", True), (None, "1", True), (12, "0", False)])
+@pytest.mark.parametrize(
+    ("driver", "choice", "fetches"),
+    [(None, "", False), (13, "", True), (None, "1", True), (12, "0", False)],
+)
 def test_a_driver_without_a_toolkit_fetches_nvcc(machine, driver, choice, fetches):
     machine(driver, choice)
-    assert ("nvidia-cuda-nvcc==13.0.*" in setup.build_requirements()) == fetches == setup.wants_cuda()
+    assert (
+        ("nvidia-cuda-nvcc==13.0.*" in setup.build_requirements()) == fetches == setup.wants_cuda()
+    )
 
 
 def test_an_old_driver_stops_the_build(machine):

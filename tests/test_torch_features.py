@@ -26,7 +26,11 @@ class AllOps(torch.nn.Module):
         moved = points * (1 + self.shift)
         queries = rx.gather(moved, rx.farthest_point_sample(points, 6, lengths=lengths))
         out = self.layer(moved, moved, queries, lengths=lengths)
-        return out + rx.knn(queries, moved, 4, lengths=lengths)[0] + rx.chamfer_distance(moved, queries)
+        return (
+            out
+            + rx.knn(queries, moved, 4, lengths=lengths)[0]
+            + rx.chamfer_distance(moved, queries)
+        )
 
 
 BUILDERS = dict(MODELS, ops=AllOps)
@@ -43,7 +47,9 @@ def points(fast_device):
 
 
 def gradient(model, out):
-    return torch.cat([g.flatten() for g in torch.autograd.grad(out.square().sum(), list(model.parameters()))])
+    return torch.cat(
+        [g.flatten() for g in torch.autograd.grad(out.square().sum(), list(model.parameters()))]
+    )
 
 
 def test_opcheck_on_every_registered_op(fast_device):
@@ -58,12 +64,16 @@ def test_opcheck_on_every_registered_op(fast_device):
     with Record():
         for build in AllOps, MODELS["paper"]:
             build().to(fast_device)(surface(2, 14, torch.float32).to(fast_device)).sum().backward()
-    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("riconv_ext::")}
+    registered = {
+        name for name in torch._C._dispatch_get_all_op_names() if name.startswith("riconv_ext::")
+    }
     assert registered - {op.name() for op in calls} == {"riconv_ext::sum_over_ranks"}
     for op, args in calls.items():
         wants_grad = not any(word in op.name() for word in ("backward", "track", "sample"))
         args = [
-            x.detach().clone().requires_grad_(wants_grad and x.is_floating_point()) if torch.is_tensor(x) else x
+            x.detach().clone().requires_grad_(wants_grad and x.is_floating_point())
+            if torch.is_tensor(x)
+            else x
             for x in args
         ]
         torch.library.opcheck(op, args)
@@ -72,7 +82,10 @@ def test_opcheck_on_every_registered_op(fast_device):
 def test_compile_a_whole_training_step(model, points):
     torch.compiler.reset()
     twin, results = copy.deepcopy(model), []
-    for each, call in (model, model), (twin, torch.compile(twin, fullgraph=True, backend="aot_eager")):
+    for each, call in (
+        (model, model),
+        (twin, torch.compile(twin, fullgraph=True, backend="aot_eager")),
+    ):
         torch.manual_seed(1)
         out = call(points)
         results.append([out, gradient(each, out), *each.buffers()])
@@ -94,7 +107,11 @@ def test_inductor(points):
     model = AllOps().to(points.device)
     twin = copy.deepcopy(model)
     got, want = torch.compile(twin, fullgraph=True, dynamic=True)(points), model(points)
-    for pair in (got, want), (gradient(twin, got), gradient(model, want)), *zip(twin.buffers(), model.buffers(), strict=True):
+    for pair in (
+        (got, want),
+        (gradient(twin, got), gradient(model, want)),
+        *zip(twin.buffers(), model.buffers(), strict=True),
+    ):
         assert_close(*pair, 1e-2)
 
 
@@ -110,7 +127,9 @@ def test_func_grad(model, points):
 
     model.eval()
     grads = torch.func.grad(loss)({name: p.detach() for name, p in model.named_parameters()})
-    assert_close(torch.cat([g.flatten() for g in grads.values()]), gradient(model, model(points)), 1e-4)
+    assert_close(
+        torch.cat([g.flatten() for g in grads.values()]), gradient(model, model(points)), 1e-4
+    )
 
 
 def test_inference_mode(model, points):
@@ -161,13 +180,19 @@ class Sampled(torch.utils.data.Dataset):
 
 def test_a_forked_worker():
     want = [Sampled()[seed] for seed in range(2)]  # starts this process's thread pool
-    loader = torch.utils.data.DataLoader(Sampled(), None, num_workers=1, timeout=60, multiprocessing_context="fork")
+    loader = torch.utils.data.DataLoader(
+        Sampled(), None, num_workers=1, timeout=60, multiprocessing_context="fork"
+    )
     assert all(map(torch.equal, loader, want))
 
 
-@pytest.mark.parametrize("name", ["knn", "chamfer", "group", "frame", "norm_relu", "dense_max", "riconv"])
+@pytest.mark.parametrize(
+    "name", ["knn", "chamfer", "group", "frame", "norm_relu", "dense_max", "riconv"]
+)
 def test_other_derivatives_raise_and_are_never_silently_zero(name, points):
-    dense, layer = (m.to(points.device).eval() for m in (rx.nn.Dense(3, 3), rx.nn.RIConv(0, 2, 4, 2)))
+    dense, layer = (
+        m.to(points.device).eval() for m in (rx.nn.Dense(3, 3), rx.nn.RIConv(0, 2, 4, 2))
+    )
     op = {
         "knn": lambda x: rx.knn(x, x + 0.1, 2)[0],
         "chamfer": lambda x: rx.chamfer_distance(x, x.flip(2)),
@@ -189,7 +214,10 @@ def test_other_derivatives_raise_and_are_never_silently_zero(name, points):
 
 def test_no_step_reads_a_value_back():
     """Meta tensors hold no values, so anything that would wait for a GPU fails on them."""
-    points, lengths = torch.empty(3, 90, 3, device="meta"), torch.empty(3, dtype=torch.int64, device="meta")
+    points, lengths = (
+        torch.empty(3, 90, 3, device="meta"),
+        torch.empty(3, dtype=torch.int64, device="meta"),
+    )
     for build in MODELS.values():
         for training in True, False:
             model = build().to("meta").train(training)

@@ -16,7 +16,17 @@ import riconv_ext as rx
 @pytest.fixture(scope="module")
 def options(tmp_path_factory):
     data = write_small_set(tmp_path_factory.mktemp("data"), 3)
-    return ["--data", str(data), "--points", "64", "--batch-size", "4", "--epochs", "4", "--deterministic"]
+    return [
+        "--data",
+        str(data),
+        "--points",
+        "64",
+        "--batch-size",
+        "4",
+        "--epochs",
+        "4",
+        "--deterministic",
+    ]
 
 
 def weights(folder):
@@ -39,7 +49,9 @@ def test_a_seed_reproduces_a_run(tmp_path, options, whole_run):
 
 @pytest.mark.parametrize("trigger", ["settings.json", "checkpoint.pt"])
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path, options, whole_run, trigger):
-    with subprocess.Popen([sys.executable, EXAMPLES / "classify.py", *options, "--out", tmp_path]) as process:
+    with subprocess.Popen(
+        [sys.executable, EXAMPLES / "classify.py", *options, "--out", tmp_path]
+    ) as process:
         while not (tmp_path / trigger).exists():
             assert process.poll() is None
             time.sleep(0.002)
@@ -68,11 +80,31 @@ def test_an_old_run_is_never_overwritten(options, whole_run, tmp_path, monkeypat
     assert len(list(tmp_path.glob("runs/*/checkpoint.pt"))) == 2
 
 
-@pytest.mark.parametrize("script", [["classify.py"], ["embed.py", "--models", "paper", "--width", "8"]], ids=lambda s: s[0])
+@pytest.mark.parametrize(
+    "script",
+    [["classify.py"], ["embed.py", "--models", "paper", "--width", "8"]],
+    ids=lambda s: s[0],
+)
 def test_torchrun_on_two_ranks(tmp_path, options, script):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    command = [*launcher, EXAMPLES / script[0], *script[1:], *options, "--device", "cpu", "--out", tmp_path]
+    launcher += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    command = [
+        *launcher,
+        EXAMPLES / script[0],
+        *script[1:],
+        *options,
+        "--device",
+        "cpu",
+        "--out",
+        tmp_path,
+    ]
     output = subprocess.check_output(command, text=True, timeout=240)
     history = rx.load_checkpoint(next(tmp_path.rglob("checkpoint.pt")))[1]["history"]
     assert output.count("Results are in") == 1 and len(history) == 4
@@ -87,7 +119,9 @@ def one_rank(rank, folder, layer, points, lengths, seed):
     out.backward(seed[own])
     for parameter in layer.parameters():
         distributed.all_reduce(parameter.grad)
-    torch.save([out, *(p.grad for p in layer.parameters()), *layer.buffers()], f"{folder}/{rank}.pt")
+    torch.save(
+        [out, *(p.grad for p in layer.parameters()), *layer.buffers()], f"{folder}/{rank}.pt"
+    )
     distributed.destroy_process_group()
 
 

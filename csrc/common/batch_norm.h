@@ -60,7 +60,8 @@ struct NormGradient {
 
 template <class T>
 RX_SHARED T norm_relu_gradient(T grad, T x, T mean, T scale, T bias, T slope, T offset) {
-  return scale * through_relu(grad, normalize(x, mean, scale, bias)) + (slope * (x - mean) + offset);
+  return scale * through_relu(grad, normalize(x, mean, scale, bias)) +
+         (slope * (x - mean) + offset);
 }
 
 }  // namespace rx

@@ -23,7 +23,9 @@ struct ChamferTotal {
   // NaN when there were no points or a distance was NaN.
   RX_SHARED double result(Reduction reduction, int64_t count) const {
     if (count == 0 || sum != sum) return not_a_number<double>();
-    return reduction == Reduction::kMax ? largest : reduction == Reduction::kSum ? sum : sum / count;
+    return reduction == Reduction::kMax   ? largest
+           : reduction == Reduction::kSum ? sum
+                                          : sum / count;
   }
 };
 

@@ -128,6 +128,7 @@ struct Cloud {
   int64_t size;
 
   RX_SHARED int64_t length(int64_t b) const { return valid_length(lengths, b, size); }
+  RX_SHARED const T* of(int64_t b) const { return xyz + 3 * b * size; }
   RX_SHARED Vec3<T> point(int64_t b, int64_t i) const { return load_point(xyz, b * size + i); }
 };
 

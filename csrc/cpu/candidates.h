@@ -21,8 +21,10 @@ class Candidates {
 
   // Sorts by key, then index, and keeps the first `count`.
   void keep_least(int64_t count) {
-    if (size <= kMostRanked) sort_by_rank();
-    else sort_by_comparing(lesser(count, size));
+    if (size <= kMostRanked)
+      sort_by_rank();
+    else
+      sort_by_comparing(lesser(count, size));
     size = lesser(count, size);
   }
 
@@ -41,8 +43,10 @@ class Candidates {
       const Vec<I> other = splat(all_keys[j]);
       for (int v = 0; v < kVectors; ++v) {
         // A true comparison is -1, which turns "other < key" into "other <= key".
-        if constexpr (kBreakTies) place[v] -= other + (splat(all_indices[j]) < index[v]) < key[v];
-        else place[v] -= other < key[v];
+        if constexpr (kBreakTies)
+          place[v] -= other + (splat(all_indices[j]) < index[v]) < key[v];
+        else
+          place[v] -= other < key[v];
       }
     }
     for (int v = 0; v < kVectors; ++v) store(places + first + v * W, place[v]), total += place[v];
@@ -54,9 +58,12 @@ class Candidates {
     int64_t total = 0;
     int first = 0;
     for (; first + 3 * W < size; first += 4 * W) total += rank<4, kBreakTies>(first, places);
-    if (first + 2 * W < size) total += rank<3, kBreakTies>(first, places);
-    else if (first + W < size) total += rank<2, kBreakTies>(first, places);
-    else if (first < size) total += rank<1, kBreakTies>(first, places);
+    if (first + 2 * W < size)
+      total += rank<3, kBreakTies>(first, places);
+    else if (first + W < size)
+      total += rank<2, kBreakTies>(first, places);
+    else if (first < size)
+      total += rank<1, kBreakTies>(first, places);
     return total;
   }
 

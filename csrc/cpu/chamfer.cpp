@@ -17,7 +17,8 @@ Matches<T> matches_of(const Matches<T>& all, const Cloud<T>& cloud, int64_t b) {
 
 // The first of kCount points from `first` that is `distance` from the query.
 template <int kCount, class T>
-RX_SHARED int64_t recover(typename Columns<T>::View points, int64_t first, Vec3<T> query, T distance) {
+RX_SHARED int64_t recover(typename Columns<T>::View points, int64_t first, Vec3<T> query,
+                          T distance) {
   for (;; first += lesser(kCount, 64)) {
     uint64_t equal = 0;
     for (int j = 0; j < lesser(kCount, 64); j += kLanes<T>) {
@@ -35,7 +36,8 @@ void match_by_sweeping(const Chamfer<T>& args, int64_t b) {
   constexpr int W = kLanes<T>, kRows = 32, kHeld = W == 16 ? 4 : 2, kSpan = 128;
   const int64_t a_size = args.a.length(b), b_size = args.b.length(b);
   // The padding's distances are infinite or NaN, and lose to every real one.
-  const Columns<T> a_columns(args.a, b, kRows, infinity<T>()), b_columns(args.b, b, 64, infinity<T>());
+  const Columns<T> a_columns(args.a, b, kRows, infinity<T>()),
+      b_columns(args.b, b, 64, infinity<T>());
   const auto a_points = a_columns.view(), b_points = b_columns.view();
   const auto from_a = matches_of(args.from_a, args.a, b);
   const V far = splat(infinity<T>());
@@ -79,7 +81,8 @@ void match_by_sweeping(const Chamfer<T>& args, int64_t b) {
     for (int r = 0; r < lesser<int64_t>(kRows, a_size - block); ++r) {
       const T distance = from_a.distances[block + r] = lane_min(a_best[r]);
       const I span = lane_min(a_best[r] == splat(distance) ? a_span[r] : splat<I>(b_size));
-      from_a.indices[block + r] = recover<kSpan>(b_points, span, a_points.point(block + r), distance);
+      from_a.indices[block + r] =
+          recover<kSpan>(b_points, span, a_points.point(block + r), distance);
     }
   }
   if (!kBoth) return;
@@ -96,7 +99,7 @@ class NearestSearcher {
   using I = Int<T>;
 
   NearestSearcher(const Tree<T>& tree, const Cloud<T>& cloud, int64_t b, Matches<T> out)
-      : tree_(tree), xyz_(cloud.xyz + 3 * b * cloud.size), out_(out), stack_(tree.stack_size()) {}
+      : tree_(tree), xyz_(cloud.of(b)), out_(out), stack_(tree.stack_size()) {}
 
   void operator()(int64_t index, Vec3<T> query) {
     constexpr int W = kLanes<T>, kVectors = Tree<T>::kLeaf / W;
@@ -113,7 +116,8 @@ class NearestSearcher {
       }
       const I key = lane_min(least);
       for (int v = 0; v < kVectors; ++v)
-        lowest = lesser(lowest, keys[v] == splat(key) ? load(tree_.indices() + leaf.first + v * W) : never);
+        lowest = lesser(lowest,
+                        keys[v] == splat(key) ? load(tree_.indices() + leaf.first + v * W) : never);
       const I at = lane_min(lowest);
       const bool better = (key < best.key) | ((key == best.key) & (at < best.index));
       best = {lesser(key, best.key), better ? at : best.index};
@@ -146,7 +150,7 @@ void match_by_trees(const Chamfer<T>& args, int64_t b, int threads) {
 
 template <class T>
 bool is_usable(const Cloud<T>& cloud, int64_t b) {
-  return cloud.length(b) > 0 && are_finite(cloud.xyz + 3 * b * cloud.size, 3 * cloud.length(b));
+  return cloud.length(b) > 0 && are_finite(cloud.of(b), 3 * cloud.length(b));
 }
 
 // Roots and reduces one direction's distances, and fills in the rows that have no match.
@@ -178,9 +182,12 @@ void chamfer(const Context& context, const Chamfer<T>& args) {
     const bool usable = is_usable(args.a, b) && is_usable(args.b, b);
     // A point's share of the tree method costs about as much as 200 vectors of distances.
     const bool small = a_size * b_size / kLanes<T> <= 200 * (a_size + b_size) / lesser(threads, 4);
-    if (usable && !small) match_by_trees(args, b, threads);
-    else if (usable && args.directions == 2) match_by_sweeping<true>(args, b);
-    else if (usable) match_by_sweeping<false>(args, b);
+    if (usable && !small)
+      match_by_trees(args, b, threads);
+    else if (usable && args.directions == 2)
+      match_by_sweeping<true>(args, b);
+    else if (usable)
+      match_by_sweeping<false>(args, b);
     for (int side = 0; side < args.directions; ++side) finish(args, b, side, usable);
   });
 }

@@ -16,7 +16,8 @@ namespace {
 constexpr int kTaken = -1;  // below every distance
 
 template <class T>
-void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t count, int64_t* out) {
+void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t count,
+                        int64_t* out) {
   using I = Int<T>;
   constexpr int W = kLanes<T>, kChunk = lesser(8 * W, 64);
   const int64_t size = cloud.length(b), padded = round_up(size, kChunk);
@@ -46,7 +47,8 @@ void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t 
     const Vec<T> top = splat(lane_max(best));
     const int64_t chunk = lane_min(best == top ? where : splat(std::numeric_limits<I>::max()));
     uint64_t equal = 0;
-    for (int j = 0; j < kChunk; j += W) equal |= uint64_t{bits_of(load(distances + chunk + j) == top)} << j;
+    for (int j = 0; j < kChunk; j += W)
+      equal |= uint64_t{bits_of(load(distances + chunk + j) == top)} << j;
     next = chunk + __builtin_ctzll(equal);
   }
 }
@@ -108,9 +110,11 @@ class TreeSampler {
     Children& known = children_[number];
     uint32_t stale = 0;
     for (int c = 0; c < kFan; c += W) {
-      if (kFirst) store(known.distances + c, splat<T>(kTaken - 1)), store(known.indices + c, Vec<I>{});
+      if (kFirst)
+        store(known.distances + c, splat<T>(kTaken - 1)), store(known.indices + c, Vec<I>{});
       const auto closer = node.distances(sample, c) < load(known.distances + c);
-      stale |= (kFirst ? ~0u : bits_of(closer) | bits_of(load(known.indices + c) == splat(taken))) << c;
+      stale |= (kFirst ? ~0u : bits_of(closer) | bits_of(load(known.indices + c) == splat(taken)))
+               << c;
     }
     for (stale &= low_bits(node.children); stale; stale &= stale - 1) {
       const int c = __builtin_ctz(stale);
@@ -141,7 +145,8 @@ void farthest_point_sample(const Context& context, const FarthestPointSample<T>&
     int64_t* const out = args.indices + b * args.count;
     std::fill(out + count, out + args.count, -1);
     if (count == 0) return;
-    if (!tree_pays(size, count)) return sample_by_sweeping(args.points, b, args.first(b), count, out);
+    if (!tree_pays(size, count))
+      return sample_by_sweeping(args.points, b, args.first(b), count, out);
     const Tree<T> tree(args.points, b, threads);
     TreeSampler<T> sampler(tree);
     out[0] = args.first(b);
@@ -149,8 +154,10 @@ void farthest_point_sample(const Context& context, const FarthestPointSample<T>&
     for (int64_t s = 2; s < count; ++s)
       out[s] = sampler.template take<false>(out[s - 1], args.points.point(b, out[s - 1]));
   };
-  if (args.batch == 1) sample(0, context.threads);
-  else parallel_for(context.threads, args.batch, [&](int64_t b) { sample(b, 1); });
+  if (args.batch == 1)
+    sample(0, context.threads);
+  else
+    parallel_for(context.threads, args.batch, [&](int64_t b) { sample(b, 1); });
 }
 RX_INSTANTIATE(farthest_point_sample, FarthestPointSample)
 

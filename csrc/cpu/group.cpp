@@ -15,7 +15,8 @@ class GroupWriter {
       : args_(args), k_(args.search.k), offsets_(k_), along_(k_), slots_(k_) {}
 
   void operator()(int64_t b, int64_t q, Candidates<I>& found) {
-    const int64_t row = b * args_.search.queries.size + q, count = found.size, width = args_.width();
+    const int64_t row = b * args_.search.queries.size + q, count = found.size,
+                  width = args_.width();
     T* const features = args_.features + row * k_ * width;
     int64_t* const indices = args_.indices + row * k_;
     int32_t* const edges = args_.offsets + row * (args_.bins + 1);
@@ -28,9 +29,12 @@ class GroupWriter {
     const Neighborhood<T> shape = gather(b, query, found);
     place_in_bins(shape, count, edges);
     for (int64_t j = 0; j < count; ++j) indices[slots_[j]] = found.indices[j];
-    if (!is_finite(shape)) std::fill_n(features, count * width, not_a_number<T>());
-    else if (args_.frame) write_features<kPrincipalFeatures>(b, query, shape, count, features);
-    else write_features<kPaperFeatures>(b, query, shape, count, features);
+    if (!is_finite(shape))
+      std::fill_n(features, count * width, not_a_number<T>());
+    else if (args_.frame)
+      write_features<kPrincipalFeatures>(b, query, shape, count, features);
+    else
+      write_features<kPaperFeatures>(b, query, shape, count, features);
   }
 
  private:
@@ -65,11 +69,12 @@ class GroupWriter {
       low = lesser(low, along), high = greater(high, along);
     }
     const T lowest = lane_min(low);
-    const T per_length =
-        is_finite(shape) ? bins_per_length(lowest, lane_max(high), shape.negligible, args_.bins) : 0;
+    const T per_length = is_finite(shape)
+                             ? bins_per_length(lowest, lane_max(high), shape.negligible, args_.bins)
+                             : 0;
     for (int64_t j = 0; j < count; j += kLanes<T>) {
-      const V position =
-          bin_position(load(&along_[j]), splat(lowest), splat(per_length), splat(T(args_.bins - 1)));
+      const V position = bin_position(load(&along_[j]), splat(lowest), splat(per_length),
+                                      splat(T(args_.bins - 1)));
       store(&slots_[j], __builtin_convertvector(position, Vec<I>));
     }
     // edges[s + 1] counts bin s, then is where it starts, and at last where it ends.
@@ -79,7 +84,8 @@ class GroupWriter {
   }
 
   template <int kWidth>
-  void write_features(int64_t b, Vec3<T> query, const Neighborhood<T>& shape, int64_t count, T* out) {
+  void write_features(int64_t b, Vec3<T> query, const Neighborhood<T>& shape, int64_t count,
+                      T* out) {
     const Neighborhood<V> wide{splat(shape.reference), splat(shape.direction), splat(shape.axis),
                                splat(shape.negligible)};
     for (int64_t j = 0; j < count; j += kLanes<T>) {
@@ -92,7 +98,8 @@ class GroupWriter {
         principal_features(v, wide, splat(query - load_point(args_.center, b)), axes, values);
       }
       for (int lane = 0; lane < lesser<int64_t>(kLanes<T>, count - j); ++lane)
-        for (int f = 0; f < kWidth; ++f) out[int64_t{slots_[j + lane]} * kWidth + f] = values[f][lane];
+        for (int f = 0; f < kWidth; ++f)
+          out[int64_t{slots_[j + lane]} * kWidth + f] = values[f][lane];
     }
   }
 

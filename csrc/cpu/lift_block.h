@@ -96,8 +96,10 @@ class LiftBlock {
       if (next_ == end_) break;
       const T* features = rows_.of(next_);
       const int filled = rows_.bins.filled(next_++);
-      if (width_ == kPaperFeatures) pack<kPaperFeatures>(features, filled);
-      else if (width_ == kPrincipalFeatures) pack<kPrincipalFeatures>(features, filled);
+      if (width_ == kPaperFeatures)
+        pack<kPaperFeatures>(features, filled);
+      else if (width_ == kPrincipalFeatures)
+        pack<kPrincipalFeatures>(features, filled);
       else
         for (int j = 0; j < filled; ++j) std::copy_n(features + j * width_, width_, x(size + j));
       starts[queries++] = size;
@@ -112,9 +114,10 @@ class LiftBlock {
   // Takes the gradient of h before its ReLU, [size, kHidden], to the layer's weights (adding to
   // grad_weights [width + 1, kHidden]) and to its input.
   void backward(const T* grad, double* grad_weights, T* grad_features) const {
-    multiply<5>(Strided<T>{x_, 1, kStep}, grad, width_ + 1, size, kHidden, [&](int f, int c, Vec<T> v) {
-      if (f <= width_) add_to<T>(grad_weights + f * kHidden + c, v);
-    });
+    multiply<5>(Strided<T>{x_, 1, kStep}, grad, width_ + 1, size, kHidden,
+                [&](int f, int c, Vec<T> v) {
+                  if (f <= width_) add_to<T>(grad_weights + f * kHidden + c, v);
+                });
     for (int q = 0; grad_features && q < queries; ++q) {
       T* out = grad_features + (first_query + q) * rows_.bins.k * width_;
       std::fill_n(out, rows_.bins.k * width_, 0);
@@ -139,7 +142,8 @@ class LiftBlock {
   template <int kWidth>
   void pack(const T* features, int count) {
     T* to = x(size);
-    for (int j = 0; j < count; ++j) memcpy(to + j * kStep, features + j * kWidth, kWidth * sizeof(T));
+    for (int j = 0; j < count; ++j)
+      memcpy(to + j * kStep, features + j * kWidth, kWidth * sizeof(T));
   }
 
   const Rows<T>& rows_;

@@ -62,9 +62,11 @@ void hidden_moments(const Context& context, const HiddenMoments<T>& args) {
     while (block->advance()) {
       const T* h = block->h;
       for (int row = 0; row < kHidden; row += kRows)
-        for (int column = row / kTileColumns<T> * kTileColumns<T>; column < kHidden; column += kTileColumns<T>)
-          multiply_tile<kRows>(Strided<T>{h, 1, kHidden}, h, kHidden, block->size, row, column,
-                               [&](int i, int j, Vec<T> v) { add_to<T>(moments + i * kSize + j, v); });
+        for (int column = row / kTileColumns<T> * kTileColumns<T>; column < kHidden;
+             column += kTileColumns<T>)
+          multiply_tile<kRows>(
+              Strided<T>{h, 1, kHidden}, h, kHidden, block->size, row, column,
+              [&](int i, int j, Vec<T> v) { add_to<T>(moments + i * kSize + j, v); });
       Vec<T> sums[kHidden / W] = {};
       for (int r = 0; r < block->size; ++r)
         for (int c = 0; c < kHidden; c += W) sums[c / W] += load(h + r * kHidden + c);
@@ -90,16 +92,17 @@ void hidden_moments_backward(const Context& context, const HiddenMomentsBackward
     const Buffer<T> buffer(LiftBlock<T>::kCapacity * kHidden);
     T *const grad = buffer.get(), *const h = block->h;
     while (block->advance()) {
-      multiply(Strided<T>{h, kHidden, 1}, slope, block->size, kHidden, kHidden, [&](int r, int c, Vec<T> v) {
-        v += load(slope + kHidden * kHidden + c);
-        store(grad + r * kHidden + c, load(h + r * kHidden + c) <= 0 ? Vec<T>{} : v);
-      });
+      multiply(Strided<T>{h, kHidden, 1}, slope, block->size, kHidden, kHidden,
+               [&](int r, int c, Vec<T> v) {
+                 v += load(slope + kHidden * kHidden + c);
+                 store(grad + r * kHidden + c, load(h + r * kHidden + c) <= 0 ? Vec<T>{} : v);
+               });
       block->backward(grad, grad_weights, args.grad_features);
     }
   };
   double total[(kMaxLiftWidth + 1) * kHidden];
-  parallel_sum(context.threads, args.rows.bins.queries, lift_grain(args.rows), (width + 1) * kHidden,
-               total, add_range);
+  parallel_sum(context.threads, args.rows.bins.queries, lift_grain(args.rows),
+               (width + 1) * kHidden, total, add_range);
   transpose(args.grad_hidden, total, width + 1, kHidden);
 }
 RX_INSTANTIATE(hidden_moments_backward, HiddenMomentsBackward)

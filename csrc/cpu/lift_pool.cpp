@@ -9,14 +9,16 @@ namespace {
 
 // Pools slots [begin, end) of one query's outputs z, which is at least one row.
 template <class T>
-RX_SHARED void pool_bin(const T* z, int begin, int end, const T* bias, T* pooled, uint8_t* winners) {
+RX_SHARED void pool_bin(const T* z, int begin, int end, const T* bias, T* pooled,
+                        uint8_t* winners) {
   using I = Int<T>;
   constexpr int W = kLanes<T>, kVectors = 4;
   alignas(64) I slots[kLifted];
   for (int c = 0; c < kLifted; c += kVectors * W) {
     Vec<T> best[kVectors];
     Vec<I> winner[kVectors], slot = splat<I>(begin);
-    for (int v = 0; v < kVectors; ++v) best[v] = load(z + begin * kLifted + c + v * W), winner[v] = slot;
+    for (int v = 0; v < kVectors; ++v)
+      best[v] = load(z + begin * kLifted + c + v * W), winner[v] = slot;
     for (int j = begin + 1; j < end; ++j) {
       slot += 1;
       for (int v = 0; v < kVectors; ++v) {
@@ -42,32 +44,34 @@ void lift_pool(const Context& context, const LiftPool<T>& args) {
   alignas(64) T weights[(kHidden + 1) * kLifted];
   transpose(weights, args.output, kLifted, kHidden + 1);
 
-  parallel_ranges(context.threads, bins.queries, lift_grain(args.rows), [&](int64_t begin, int64_t end) {
-    const auto block = std::make_unique<LiftBlock<T>>(args.rows, args.hidden, begin, end);
-    const Buffer<T> buffer(LiftBlock<T>::kCapacity * kLifted);
-    T* const z = buffer.get();
-    while (block->advance()) {
-      multiply(Strided<T>{block->h, kHidden, 1}, weights, block->size, kHidden, kLifted,
-               [z](int r, int c, Vec<T> v) { store(z + r * kLifted + c, v); });
-      for (int i = 0; i < block->queries; ++i) {
-        const int64_t q = block->first_query + i;
-        const int start = block->starts[i];
-        const bool all_finite = are_finite(args.rows.of(q), bins.filled(q) * args.rows.width);
-        for (int64_t s = 0; s < bins.count; ++s) {
-          const int from = bins.edge(q, s), to = bins.edge(q, s + 1);
-          T* const pooled = args.pooled + (q * bins.count + s) * kLifted;
-          uint8_t* const winners = args.winners + (q * bins.count + s) * kLifted;
-          if (from >= to) {
-            std::fill_n(pooled, kLifted, 0), std::fill_n(winners, kLifted, kNoWinner);
-            continue;
+  parallel_ranges(
+      context.threads, bins.queries, lift_grain(args.rows), [&](int64_t begin, int64_t end) {
+        const auto block = std::make_unique<LiftBlock<T>>(args.rows, args.hidden, begin, end);
+        const Buffer<T> buffer(LiftBlock<T>::kCapacity * kLifted);
+        T* const z = buffer.get();
+        while (block->advance()) {
+          multiply(Strided<T>{block->h, kHidden, 1}, weights, block->size, kHidden, kLifted,
+                   [z](int r, int c, Vec<T> v) { store(z + r * kLifted + c, v); });
+          for (int i = 0; i < block->queries; ++i) {
+            const int64_t q = block->first_query + i;
+            const int start = block->starts[i];
+            const bool all_finite = are_finite(args.rows.of(q), bins.filled(q) * args.rows.width);
+            for (int64_t s = 0; s < bins.count; ++s) {
+              const int from = bins.edge(q, s), to = bins.edge(q, s + 1);
+              T* const pooled = args.pooled + (q * bins.count + s) * kLifted;
+              uint8_t* const winners = args.winners + (q * bins.count + s) * kLifted;
+              if (from >= to) {
+                std::fill_n(pooled, kLifted, 0), std::fill_n(winners, kLifted, kNoWinner);
+                continue;
+              }
+              pool_bin(z + start * kLifted, from, to, weights + kHidden * kLifted, pooled, winners);
+              if (!all_finite && !are_finite(args.rows.of(q) + from * args.rows.width,
+                                             (to - from) * args.rows.width))
+                std::fill_n(pooled, kLifted, not_a_number<T>());
+            }
           }
-          pool_bin(z + start * kLifted, from, to, weights + kHidden * kLifted, pooled, winners);
-          if (!all_finite && !are_finite(args.rows.of(q) + from * args.rows.width, (to - from) * args.rows.width))
-            std::fill_n(pooled, kLifted, not_a_number<T>());
         }
-      }
-    }
-  });
+      });
 }
 RX_INSTANTIATE(lift_pool, LiftPool)
 

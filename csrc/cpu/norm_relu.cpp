@@ -16,7 +16,8 @@ int64_t row_grain(const Table<T>& table) {
 
 template <class T>
 struct Channels {
-  Channels(const Norm<T>& norm, const double* statistics, int64_t count) : mean(count), scale(count) {
+  Channels(const Norm<T>& norm, const double* statistics, int64_t count)
+      : mean(count), scale(count) {
     for (int64_t c = 0; c < count; ++c) {
       const Statistics s = Statistics::load(statistics, count, c);
       mean[c] = s.mean, scale[c] = norm.scale(s, c);
@@ -60,7 +61,8 @@ void channel_sums(const Context& context, const ChannelSums<T>& args) {
       sums[2 * channels] += 1;
     }
   };
-  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels + 1, args.sums, add_range);
+  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels + 1, args.sums,
+               add_range);
 }
 RX_INSTANTIATE(channel_sums, ChannelSums)
 
@@ -76,9 +78,12 @@ void norm_relu(const Context& context, const NormRelu<T>& args) {
     for (int64_t row = begin; row < end; ++row) {
       const T* x = input.values + row * channels;
       T* y = args.output + row * channels;
-      if (!input.is_real(row)) std::fill_n(y, channels, 0);
+      if (!input.is_real(row))
+        std::fill_n(y, channels, 0);
       else
-        along_channels<T>(channels, [&](auto at) { at.set(y, relu(normalize(at(x), at(mean), at(scale), at(bias)))); });
+        along_channels<T>(channels, [&](auto at) {
+          at.set(y, relu(normalize(at(x), at(mean), at(scale), at(bias))));
+        });
     }
   });
 }
@@ -106,11 +111,13 @@ void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
           at.set(to_bias, at(to_bias) + g);
         });
       }
-      for (int64_t c = 0; c < channels; ++c) totals[c] += to_gain[c], totals[channels + c] += to_bias[c];
+      for (int64_t c = 0; c < channels; ++c)
+        totals[c] += to_gain[c], totals[channels + c] += to_bias[c];
     }
   };
   const Buffer<double> totals(2 * channels);
-  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels, totals.get(), add_range);
+  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels, totals.get(),
+               add_range);
   for (int64_t i = 0; i < 2 * channels; ++i) args.finish(i, totals[i]);
 }
 RX_INSTANTIATE(norm_relu_sums, NormReluSums)
@@ -131,10 +138,12 @@ void norm_relu_backward(const Context& context, const NormReluBackward<T>& args)
     for (int64_t row = begin; row < end; ++row) {
       const T *x = input.values + row * channels, *grad = args.grad_output + row * channels;
       T* out = args.grad_input + row * channels;
-      if (!input.is_real(row)) std::fill_n(out, channels, 0);
+      if (!input.is_real(row))
+        std::fill_n(out, channels, 0);
       else
         along_channels<T>(channels, [&](auto at) {
-          at.set(out, norm_relu_gradient(at(grad), at(x), at(mean), at(scale), at(bias), at(slope), at(offset)));
+          at.set(out, norm_relu_gradient(at(grad), at(x), at(mean), at(scale), at(bias), at(slope),
+                                         at(offset)));
         });
     }
   });

@@ -43,7 +43,8 @@ void parallel_for(int threads, int64_t count, Body body) {
 // Runs body(begin, end) over ranges that cover [0, count), each at least `grain` long.
 template <class Body>
 void parallel_ranges(int threads, int64_t count, int64_t grain, Body body) {
-  const int64_t ranges = clamp(count / greater<int64_t>(grain, 1), 1, threads > 1 ? 16 * threads : 1);
+  const int64_t ranges =
+      clamp(count / greater<int64_t>(grain, 1), 1, threads > 1 ? 16 * threads : 1);
   parallel_for(threads, ranges,
                [&](int64_t r) { body(count * r / ranges, count * (r + 1) / ranges); });
 }
@@ -60,7 +61,8 @@ void parallel_clouds(int threads, int64_t batch, Body body) {
 // total[0..size) = the sum of what body(begin, end, partial) adds to zeros, over ranges that cover
 // [0, count). The ranges do not depend on the number of threads, so neither does the sum.
 template <class Body>
-void parallel_sum(int threads, int64_t count, int64_t grain, int64_t size, double* total, Body body) {
+void parallel_sum(int threads, int64_t count, int64_t grain, int64_t size, double* total,
+                  Body body) {
   const int64_t ranges = clamp(count / greater<int64_t>(grain, 1), 1, 64), stride = size + 16;
   std::vector<double> partials(ranges * stride);
   parallel_for(threads, ranges, [&](int64_t r) {

@@ -24,7 +24,12 @@ class ScanSearcher {
   using I = Int<T>;
 
   ScanSearcher(const Columns<T>& points, int64_t size, int64_t k)
-      : points_(points.view()), size_(size), k_(k), wanted_(wanted_count(k)), keys_(size), found_(size) {}
+      : points_(points.view()),
+        size_(size),
+        k_(k),
+        wanted_(wanted_count(k)),
+        keys_(size),
+        found_(size) {}
 
   static constexpr int kStep = 4 * kLanes<T>;  // the columns are padded with NaN to a multiple
 
@@ -67,7 +72,8 @@ class ScanSearcher {
       if (round >= 6 || limit <= low || limit >= high) limit = low + (high - low) / 2;
       Vec<I> below[4] = {};
       for (int i = 0; i < padded; i += kStep)
-        for (int v = 0; v < 4; ++v) below[v] -= load(keys_.get() + i + v * kLanes<T>) < splat(limit);
+        for (int v = 0; v < 4; ++v)
+          below[v] -= load(keys_.get() + i + v * kLanes<T>) < splat(limit);
       const I count = lane_sum(below[0] + below[1] + below[2] + below[3]);
       (count < k_ ? low : high) = limit;
       // On a surface, the count grows as the squared radius.
@@ -96,8 +102,9 @@ class TreeSearcher {
  public:
   using I = Int<T>;
 
-  TreeSearcher(const Tree<T>& tree, int64_t k)
+  TreeSearcher(const Tree<T>& tree, const T* xyz, int64_t k)
       : tree_(tree),
+        xyz_(xyz),
         k_(k),
         most_(2 * k + 32),
         wanted_(1.25 * wanted_count(k)),
@@ -106,9 +113,12 @@ class TreeSearcher {
 
   Candidates<I>& operator()(Vec3<T> query) {
     const auto q = splat(query);
+    const Bound<T> known = crowded_ ? last_neighbors_bound(query) : Bound<T>{};
     T guess = guess_;
     for (int round = 0;; ++round) {
-      collect(q, round < 2 && guess >= 0 ? Bound<T>{bit_cast<I>(guess)} : Bound<T>{});
+      const I guessed = round < 2 && guess >= 0 ? bit_cast<I>(guess) : I{kNanKey<T>};
+      crowded_ = known.key <= guessed;
+      collect(q, crowded_ ? known : Bound<T>{guessed});
       if (found_.size >= k_) break;
       guess *= 1.5f * wanted_ / (found_.size + 1);
     }
@@ -118,6 +128,18 @@ class TreeSearcher {
   }
 
  private:
+  // Any k points bound the search. Among duplicates, or far from the cloud, where a guessed radius
+  // admits a crowd, the last query's neighbours bound it tightly.
+  Bound<T> last_neighbors_bound(Vec3<T> query) const {
+    std::pair<I, I> last{};
+    for (int64_t j = 0; j < k_; ++j) {
+      const I index = found_.indices[j];
+      last =
+          std::max(last, {distance_key(squared_distance(load_point(xyz_, index), query)), index});
+    }
+    return {last.first, last.second};
+  }
+
   void collect(const Vec3<Vec<T>>& q, Bound<T> bound) {
     const auto points = tree_.view();
     const I* const indices = tree_.indices();
@@ -137,14 +159,16 @@ class TreeSearcher {
       found_.size = count;
       found_.keep_least(k_);
       bound = {found_.keys[k_ - 1], found_.indices[k_ - 1]};
-      count = k_, most = k_ + k_ / 2 + 8;
+      count = k_, most = k_ + k_ / 2 + 8, crowded_ = true;
     });
     found_.size = count;
   }
 
   const Tree<T>& tree_;
+  const T* xyz_;
   int64_t k_, most_;
   T wanted_, guess_ = -1;
+  bool crowded_ = false;
   Buffer<typename Tree<T>::Pending> stack_;
   Candidates<I> found_;
 };
@@ -168,7 +192,7 @@ RX_SHARED bool tree_pays(int64_t queries, int64_t points, int64_t k) {
 }
 
 // Calls make_writer()(b, query, neighbours) for every query, padded ones too, from many threads.
-// The neighbours are Candidates, nearest first, and the writer may change them.
+// The neighbours are Candidates, nearest first, and the writer may reorder them.
 template <class T, class MakeWriter>
 void search_neighbors(const Context& context, const Search<T>& search, MakeWriter make_writer) {
   parallel_clouds(context.threads, search.batch, [&](int64_t b, int threads) {
@@ -177,10 +201,11 @@ void search_neighbors(const Context& context, const Search<T>& search, MakeWrite
     if (tree_pays(queries, size, k)) {
       const Tree<T> tree(search.points, b, threads);
       std::optional<Tree<T>> query_tree;
-      if (queries != size || search.queries.xyz != search.points.xyz || search.queries.size != search.points.size)
+      if (queries != size || search.queries.xyz != search.points.xyz ||
+          search.queries.size != search.points.size)
         query_tree.emplace(search.queries, b, threads);
       visit_in_order(query_tree ? *query_tree : tree, threads, [&] {
-        return [b, nearest = TreeSearcher<T>(tree, k), write = make_writer()](
+        return [b, nearest = TreeSearcher<T>(tree, search.points.of(b), k), write = make_writer()](
                    int64_t q, Vec3<T> query) mutable { write(b, q, nearest(query)); };
       });
     } else if (queries > 0) {

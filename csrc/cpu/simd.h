@@ -76,11 +76,15 @@ struct VectorMath {
   using V = Vec<T>;
   static RX_SHARED V fma(V a, V b, V c) {
 #if defined(__FMA__)
-    if constexpr (sizeof(T) == 4) return RX_X86(fmadd_ps)(a, b, c);
-    else return RX_X86(fmadd_pd)(a, b, c);
+    if constexpr (sizeof(T) == 4)
+      return RX_X86(fmadd_ps)(a, b, c);
+    else
+      return RX_X86(fmadd_pd)(a, b, c);
 #elif defined(__aarch64__)
-    if constexpr (sizeof(T) == 4) return vfmaq_f32(c, a, b);
-    else return vfmaq_f64(c, a, b);
+    if constexpr (sizeof(T) == 4)
+      return vfmaq_f32(c, a, b);
+    else
+      return vfmaq_f64(c, a, b);
 #else
     for (int i = 0; i < kLanes<T>; ++i) c[i] = std::fma(a[i], b[i], c[i]);
     return c;
@@ -108,10 +112,10 @@ RX_SHARED V multiply_add(V a, V b, V c) {
 
 #ifdef RX_X86
 // Compilers do not reliably find these instructions, though they mean the same, NaN included.
-#define RX_EXTREME(name, T, instruction)     \
-  template <>                                \
+#define RX_EXTREME(name, T, instruction)      \
+  template <>                                 \
   RX_SHARED Vec<T> name(Vec<T> a, Vec<T> b) { \
-    return RX_X86(instruction)(b, a);        \
+    return RX_X86(instruction)(b, a);         \
   }
 RX_EXTREME(lesser, float, min_ps)
 RX_EXTREME(lesser, double, min_pd)
@@ -125,11 +129,15 @@ template <class Mask>
 RX_SHARED uint32_t bits_of(Mask mask) {
   constexpr int kWidth = sizeof(mask[0]);
 #if defined(__AVX512F__)
-  if constexpr (kWidth == 4) return _mm512_movepi32_mask(__m512i(mask));
-  else return _mm512_movepi64_mask(__m512i(mask));
+  if constexpr (kWidth == 4)
+    return _mm512_movepi32_mask(__m512i(mask));
+  else
+    return _mm512_movepi64_mask(__m512i(mask));
 #elif defined(RX_X86)
-  if constexpr (kWidth == 4) return RX_X86(movemask_ps)(Vec<float>(mask));
-  else return RX_X86(movemask_pd)(Vec<double>(mask));
+  if constexpr (kWidth == 4)
+    return RX_X86(movemask_ps)(Vec<float>(mask));
+  else
+    return RX_X86(movemask_pd)(Vec<double>(mask));
 #else
   uint32_t bits = 0;
   for (int i = 0; i < kVectorBytes / kWidth; ++i) bits |= mask[i] & (1u << i);
@@ -189,7 +197,8 @@ RX_SHARED V swap_lanes(V v, std::index_sequence<kLane...>) {
 template <int kStep = 1, class V, class Combine>
 RX_SHARED V across_lanes(V v, Combine combine) {
   constexpr int kCount = kVectorBytes / sizeof(v[0]);
-  if constexpr (kStep == kCount) return v;
+  if constexpr (kStep == kCount)
+    return v;
   else
     return across_lanes<2 * kStep>(
         combine(v, swap_lanes<kStep>(v, std::make_index_sequence<kCount>{})), combine);
@@ -262,7 +271,9 @@ class Columns {
     const T *x, *y, *z;
 
     RX_SHARED Vec3<T> point(int64_t i) const { return {x[i], y[i], z[i]}; }
-    RX_SHARED Vec3<Vec<T>> points(int64_t i) const { return {load(x + i), load(y + i), load(z + i)}; }
+    RX_SHARED Vec3<Vec<T>> points(int64_t i) const {
+      return {load(x + i), load(y + i), load(z + i)};
+    }
   };
 
   T* axis(int a) const { return data_.get() + a * stride_; }

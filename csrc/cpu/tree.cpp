@@ -57,7 +57,9 @@ auto Tree<T>::measure(int64_t first, int64_t size) const -> Range {
     return Vec3<T>{extreme(points_.axis(0), worst, pick), extreme(points_.axis(1), worst, pick),
                    extreme(points_.axis(2), worst, pick)};
   };
-  return {first, size, {corner(infinity<T>(), least), corner(-infinity<T>(), most)},
+  return {first,
+          size,
+          {corner(infinity<T>(), least), corner(-infinity<T>(), most)},
           int32_t(extreme(indices(), I{std::numeric_limits<int32_t>::max()}, least))};
 }
 
@@ -83,7 +85,8 @@ auto Tree<T>::split(const Range& range) -> std::array<Range, 2> {
   int axis = -1;
   T longest = 0;
   for (int a = 0; a < 3; ++a)
-    if (const T side = range.box.high[a] - range.box.low[a]; side > longest) longest = side, axis = a;
+    if (const T side = range.box.high[a] - range.box.low[a]; side > longest)
+      longest = side, axis = a;
   if (axis < 0) {  // all one point
     const int64_t half = range.size / 2;
     return {measure(range.first, half), measure(range.first + half, range.size - half)};
@@ -132,7 +135,8 @@ void Tree<T>::build_node(const Task& task, std::vector<Task>& more) {
   node.children = count;
   for (int c = 0; c < count; ++c) {
     const Range& range = ranges[c];
-    for (int a = 0; a < 3; ++a) node.low[a][c] = range.box.low[a], node.high[a][c] = range.box.high[a];
+    for (int a = 0; a < 3; ++a)
+      node.low[a][c] = range.box.low[a], node.high[a][c] = range.box.high[a];
     node.size[c] = range.size, node.lowest[c] = range.lowest;
     node.first[c] = range.size > kLeaf ? node_count_++ : range.first;
     if (range.size > kLeaf) more.push_back({node.first[c], task.depth + 1, range});

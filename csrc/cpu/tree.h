@@ -1,10 +1,10 @@
 // The spatial index that neighbour search, Chamfer and sampling share: a k-d tree, stored wide.
 //
 // A node holds up to kFan children's tight boxes side by side, so one vector step tests them all,
-// and a leaf is a run of up to kLeaf points in columns. Cuts fall at a sampled median of the longest
-// side, so density, outliers and scale do not matter, and each cut is one vectorised pass from one
-// half of the columns to the other. Children also carry their lowest index, which lets a search
-// skip the ties that could not win: heavy duplicates cost no more than distinct points.
+// and a leaf is a run of up to kLeaf points in columns. Cuts fall at a sampled median of the
+// longest side, so density, outliers and scale do not matter, and each cut is one vectorised pass
+// from one half of the columns to the other. Children also carry their lowest index, which lets a
+// search skip the ties that could not win: heavy duplicates cost no more than distinct points.
 #pragma once
 
 #include <atomic>
@@ -59,7 +59,8 @@ class Tree {
   // Calls scan(leaf) for every leaf that could hold a point no later than (bound.key, bound.index),
   // nearest first. scan may lower the bound.
   template <class Bound, class Scan>
-  RX_SHARED void search(const Vec3<Vec<T>>& q, const Bound& bound, Pending* stack, Scan scan) const {
+  RX_SHARED void search(const Vec3<Vec<T>>& q, const Bound& bound, Pending* stack,
+                        Scan scan) const {
     int top = 0;
     for (const Node* at = &nodes_[0];;) {
       alignas(64) I keys[kFan];
@@ -82,8 +83,10 @@ class Tree {
         if (top == 0) return;
         const Pending& next = stack[--top];
         if (precedes(bound.key, bound.index, next)) continue;
-        if (next.size > kLeaf) at = &nodes_[next.first];
-        else scan(Leaf{next.first, next.size});
+        if (next.size > kLeaf)
+          at = &nodes_[next.first];
+        else
+          scan(Leaf{next.first, next.size});
       }
     }
   }

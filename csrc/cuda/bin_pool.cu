@@ -13,7 +13,8 @@ __global__ void pool_bins(BinPool<T> args) {
   const Bins& bins = args.bins;
   const int64_t at = thread_number() * kWide, cell = at / args.channels, q = cell / bins.count;
   if (q >= bins.queries) return;
-  const T* values = args.values + args.cloud_of(q) * args.size * args.channels + (at - cell * args.channels);
+  const T* values =
+      args.values + args.cloud_of(q) * args.size * args.channels + (at - cell * args.channels);
   const int64_t s = cell - q * bins.count;
   Packed<T, kWide> best{};
   Packed<int32_t, kWide> winner;
@@ -26,7 +27,8 @@ __global__ void pool_bins(BinPool<T> args) {
     const auto value = *reinterpret_cast<const Packed<T, kWide>*>(values + row * args.channels);
 #pragma unroll
     for (int c = 0; c < kWide; ++c)
-      if (winner.at[c] < 0 || beats(value.at[c], best.at[c])) best.at[c] = value.at[c], winner.at[c] = row;
+      if (winner.at[c] < 0 || beats(value.at[c], best.at[c]))
+        best.at[c] = value.at[c], winner.at[c] = row;
   }
   *reinterpret_cast<Packed<T, kWide>*>(args.pooled + at) = best;
   *reinterpret_cast<Packed<int32_t, kWide>*>(args.winners + at) = winner;
@@ -37,9 +39,11 @@ __global__ void pool_bins(BinPool<T> args) {
 template <class T>
 void bin_pool(const Context& context, const BinPool<T>& args) {
   constexpr int kWide = 16 / sizeof(T), kThreads = 256;
-  const bool wide = args.channels % kWide == 0 && reinterpret_cast<uintptr_t>(args.values) % 16 == 0;
+  const bool wide =
+      args.channels % kWide == 0 && reinterpret_cast<uintptr_t>(args.values) % 16 == 0;
   const int64_t threads = args.bins.queries * args.bins.count * args.channels / (wide ? kWide : 1);
-  launch(context, wide ? pool_bins<T, kWide> : pool_bins<T, 1>, ceil_div(threads, kThreads), kThreads, args);
+  launch(context, wide ? pool_bins<T, kWide> : pool_bins<T, 1>, ceil_div(threads, kThreads),
+         kThreads, args);
 }
 RX_INSTANTIATE(bin_pool, BinPool)
 
@@ -52,7 +56,8 @@ void bin_pool_backward(const Context& context, const BinPoolBackward<T>& args) {
     const int64_t job = i / channels, c = i - job * channels, b = job / sharers;
     for (int64_t cell = job - b * sharers; cell < cells; cell += sharers) {
       const int64_t at = (b * cells + cell) * channels + c, row = args.winners[at];
-      if (row >= 0) atomicAdd(args.grad_values + (b * args.size + row) * channels + c, args.grad_pooled[at]);
+      if (row >= 0)
+        atomicAdd(args.grad_values + (b * args.size + row) * channels + c, args.grad_pooled[at]);
     }
   });
 }

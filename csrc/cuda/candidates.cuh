@@ -22,11 +22,16 @@ struct Candidates {
   // Sorts the entries and keeps the first `count`.
   __device__ void keep_least(int count) {
     warp_sync();
-    if (size <= kWarp) sort_by_rank<1>();
-    else if (size <= 2 * kWarp) sort_by_rank<2>();
-    else if (size <= 3 * kWarp) sort_by_rank<3>();
-    else if (size <= kMostRanked) sort_by_rank<4>();
-    else sort_by_merging();
+    if (size <= kWarp)
+      sort_by_rank<1>();
+    else if (size <= 2 * kWarp)
+      sort_by_rank<2>();
+    else if (size <= 3 * kWarp)
+      sort_by_rank<3>();
+    else if (size <= kMostRanked)
+      sort_by_rank<4>();
+    else
+      sort_by_merging();
     size = lesser(size, count);
   }
 
@@ -56,7 +61,8 @@ struct Candidates {
   __device__ void sort_by_merging() {
     for (int64_t half = 1; half < size; half *= 2)
       for (int64_t step = half; step; step /= 2) {
-        for (int64_t pair = lane_id(), i; (i = 2 * pair - (pair & (step - 1))) < size; pair += kWarp) {
+        for (int64_t pair = lane_id(), i; (i = 2 * pair - (pair & (step - 1))) < size;
+             pair += kWarp) {
           const int64_t j = i ^ (step == half ? 2 * half - 1 : step);
           if (j >= size) continue;
           const Entry<T> first = entries[i], second = entries[j];

@@ -1,10 +1,10 @@
 // The Chamfer distance's nearest points, and their reduction.
 //
 // For small float clouds one distance serves both directions. A warp holds 256 of a's points in
-// registers and sweeps 256 of b's; it keeps minima alone, and posts each with the chunk that it came
-// from by one atomic minimum, which no order can change. The kernel that reduces the distances first
-// recovers each index from that one chunk. Other clouds take a warp a query, through the Tree when
-// they are large.
+// registers and sweeps 256 of b's; it keeps minima alone, and posts each with the chunk that it
+// came from by one atomic minimum, which no order can change. The kernel that reduces the distances
+// first recovers each index from that one chunk. Other clouds take a warp a query, through the Tree
+// when they are large.
 #include "cuda/tree.cuh"
 #include "kernels.h"
 
@@ -24,7 +24,8 @@ struct Side {
 
 template <class T>
 RX_SHARED Side<T> side_of(const Chamfer<T>& args, int side, Posted* posted) {
-  return side ? Side<T>{args.b, args.a, args.from_b, posted ? posted + args.batch * args.a.size : nullptr}
+  return side ? Side<T>{args.b, args.a, args.from_b,
+                        posted ? posted + args.batch * args.a.size : nullptr}
               : Side<T>{args.a, args.b, args.from_a, posted};
 }
 
@@ -74,7 +75,8 @@ __global__ __launch_bounds__(kSweepWarps* kWarp) void sweep(Chamfer<float> args,
       }
     }
     if (kBoth && lane < kChunk && b_first + chunk + lane < b_size)
-      atomicMin(to_b + chunk + lane, post_of(column_key, a_first + first_lane(column_lanes) * kHeld));
+      atomicMin(to_b + chunk + lane,
+                post_of(column_key, a_first + first_lane(column_lanes) * kHeld));
 #pragma unroll
     for (int r = 0; r < kHeld; ++r)
       if (least[r] < best[r]) best[r] = least[r], where[r] = chunk;
@@ -82,12 +84,15 @@ __global__ __launch_bounds__(kSweepWarps* kWarp) void sweep(Chamfer<float> args,
 #pragma unroll
   for (int r = 0; r < kHeld; ++r)
     if (const int i = a_first + lane * kHeld + r; i < a_size)
-      atomicMin(posted + b * args.a.size + i, post_of(bit_cast<uint32_t>(best[r]), b_first + where[r]));
+      atomicMin(posted + b * args.a.size + i,
+                post_of(bit_cast<uint32_t>(best[r]), b_first + where[r]));
 }
 
 // `order` is own's tree, if it has one: neighbouring warps then share the other's tiles.
 template <class T, bool kIndexed>
-__global__ __launch_bounds__(kThreads) void match_by_warps(int64_t batch, Side<T> side, Tree<T> order, Tree<T> tree, const int* finite) {
+__global__ __launch_bounds__(kThreads) void match_by_warps(int64_t batch, Side<T> side,
+                                                           Tree<T> order, Tree<T> tree,
+                                                           const int* finite) {
   __shared__ typename Tree<T>::Path paths[kIndexed ? kThreads / kWarp : 1];
   const int64_t row = thread_number() / kWarp, b = row / side.own.size;
   int64_t i = row - b * side.own.size;
@@ -96,7 +101,8 @@ __global__ __launch_bounds__(kThreads) void match_by_warps(int64_t batch, Side<T
   const Vec3<T> query = side.own.point(b, i);
   Entry<T> best = Entry<T>::last();
   if constexpr (kIndexed) {
-    tree.search(b, query, best, paths[warp_id()], [&](Entry<T> entry) { best = warp_least(lesser(best, entry)); });
+    tree.search(b, query, best, paths[warp_id()],
+                [&](Entry<T> entry) { best = warp_least(lesser(best, entry)); });
   } else {
     scan_cloud(side.other, b, query, [&](Entry<T> entry) { best = lesser(best, entry); });
     best = warp_least(best);
@@ -108,13 +114,15 @@ __global__ __launch_bounds__(kThreads) void match_by_warps(int64_t batch, Side<T
 
 __device__ inline ChamferTotal warp_total(ChamferTotal total) {
   for (int step = kWarp / 2; step; step /= 2)
-    total.merge({from_partner(total.sum, step), from_partner(total.largest, step), from_partner(total.worst, step)});
+    total.merge({from_partner(total.sum, step), from_partner(total.largest, step),
+                 from_partner(total.worst, step)});
   return total;
 }
 
 // Writes point i's final distance and index, and returns the distance.
 template <class T>
-__device__ T finish_point(const Chamfer<T>& args, const Side<T>& side, int chunk, bool finite, int64_t b, int64_t i) {
+__device__ T finish_point(const Chamfer<T>& args, const Side<T>& side, int chunk, bool finite,
+                          int64_t b, int64_t i) {
   const int64_t at = b * side.own.size + i, others = side.other.length(b);
   T distance = 0;
   if (i >= side.own.length(b)) {
@@ -128,7 +136,8 @@ __device__ T finish_point(const Chamfer<T>& args, const Side<T>& side, int chunk
     int found = 0;
 #pragma unroll 8
     for (int j = chunk - 1; j >= 0; --j)
-      if (squared_distance(side.other.point(b, lesser(first + j, others - 1)), query) == distance) found = j;
+      if (squared_distance(side.other.point(b, lesser(first + j, others - 1)), query) == distance)
+        found = j;
     side.matches.indices[at] = first + found;
   } else {
     distance = side.matches.distances[at];
@@ -138,7 +147,9 @@ __device__ T finish_point(const Chamfer<T>& args, const Side<T>& side, int chunk
 
 // A block finishes kThreads points of one side of one pair, and leaves their total.
 template <class T>
-__global__ __launch_bounds__(kThreads) void finish_points(Chamfer<T> args, Posted* posted, const int* finite, int blocks, ChamferTotal* partials) {
+__global__ __launch_bounds__(kThreads) void finish_points(Chamfer<T> args, Posted* posted,
+                                                          const int* finite, int blocks,
+                                                          ChamferTotal* partials) {
   __shared__ ChamferTotal board[kThreads / kWarp];
   const int64_t job = blockIdx.x / blocks, b = job / args.directions;
   const int64_t i = int64_t{blockIdx.x % blocks} * kThreads + threadIdx.x;
@@ -161,10 +172,13 @@ __global__ __launch_bounds__(kThreads) void finish_points(Chamfer<T> args, Poste
 
 template <class T>
 void chamfer(const Context& context, const Chamfer<T>& args) {
-  const int64_t batch = args.batch, a_size = args.a.size, b_size = args.b.size, both = a_size + b_size;
-  // The sweep takes 9 instructions for 32 pairs, and a warp about 500 to search the Tree for a point.
+  const int64_t batch = args.batch, a_size = args.a.size, b_size = args.b.size,
+                both = a_size + b_size;
+  // The sweep takes 9 instructions for 32 pairs, and a warp about 500 to search the Tree for a
+  // point.
   const double pairs = double(a_size) * b_size;
-  const bool indexed = pairs > 2000.0 * both && (batch * pairs > 6e8 || pairs > 1.5e8 || sizeof(T) == 8);
+  const bool indexed =
+      pairs > 2000.0 * both && (batch * pairs > 6e8 || pairs > 1.5e8 || sizeof(T) == 8);
   const bool sweeps = !indexed && sizeof(T) == 4;
 
   // All ones: nothing is posted yet, and every pair is finite.
@@ -191,15 +205,16 @@ void chamfer(const Context& context, const Chamfer<T>& args) {
     for (int direction = 0; direction < args.directions; ++direction) {
       const Side<T> side = side_of(args, direction, posted);
       launch(context, indexed ? match_by_warps<T, true> : match_by_warps<T, false>,
-             ceil_div(batch * side.own.size * kWarp, kThreads), kThreads, batch, side, trees[direction],
-             trees[1 - direction], finite);
+             ceil_div(batch * side.own.size * kWarp, kThreads), kThreads, batch, side,
+             trees[direction], trees[1 - direction], finite);
     }
   }
 
   const int64_t totals = batch * args.directions;
   const int blocks = ceil_div(args.directions == 2 ? greater(a_size, b_size) : a_size, kThreads);
   ChamferTotal* const partials = context.scratch<ChamferTotal>(totals * blocks);
-  launch(context, finish_points<T>, totals * blocks, kThreads, args, posted, finite, blocks, partials);
+  launch(context, finish_points<T>, totals * blocks, kThreads, args, posted, finite, blocks,
+         partials);
   for_each(context, totals * kWarp, [=] __device__(int64_t at) {
     const int64_t job = at / kWarp;
     ChamferTotal total = ChamferTotal::none();

@@ -10,7 +10,8 @@
 namespace rx {
 namespace {
 
-// A distance's bits as a signed integer: they order as the distances do, with kTaken below them all.
+// A distance's bits as a signed integer: they order as the distances do, with kTaken below them
+// all.
 template <class T>
 using Signed = std::make_signed_t<Key<T>>;
 constexpr int kTaken = -1;
@@ -58,7 +59,7 @@ __device__ void sample_cloud(const FarthestPointSample<T>& args, Update update) 
   const int64_t b = blockIdx.x, count = lesser(args.count, args.points.length(b));
   int64_t* out = args.indices + b * args.count;
   for (int64_t s = count + threadIdx.x; s < args.count; s += kWarps * kWarp) out[s] = -1;
-  const T* xyz = args.points.xyz + 3 * b * args.points.size;
+  const T* xyz = args.points.of(b);
   uint32_t next = args.first(b);
   for (int s = 0; s < count; ++s) {
     if (threadIdx.x == 0) out[s] = next;
@@ -81,7 +82,8 @@ __global__ __launch_bounds__(kWarps* kWarp) void sample_in_registers(FarthestPoi
 #pragma unroll
     for (int j = 0; j < kEach; ++j) {
       // fmin drops a NaN, and the test of `taken` overlaps the wait for the sample.
-      distances[j] = std::fmin(taken == uint32_t(first + j) ? kTaken : distances[j], squared_distance(points[j], sample));
+      distances[j] = std::fmin(taken == uint32_t(first + j) ? kTaken : distances[j],
+                               squared_distance(points[j], sample));
       most = std::fmax(most, distances[j]);
     }
     int at = 0;
@@ -94,14 +96,18 @@ __global__ __launch_bounds__(kWarps* kWarp) void sample_in_registers(FarthestPoi
 constexpr int kTreeWarps = 16;
 
 template <class T>
-__global__ __launch_bounds__(kTreeWarps* kWarp) void sample_in_tree(FarthestPointSample<T> args, Tree<T> tree, T* all_distances, Farthest<T>* all_tiles) {
+__global__ __launch_bounds__(kTreeWarps* kWarp) void sample_in_tree(FarthestPointSample<T> args,
+                                                                    Tree<T> tree, T* all_distances,
+                                                                    Farthest<T>* all_tiles) {
   const int64_t b = blockIdx.x;
   const int lane = lane_id(), used = Tree<T>::parents_of(args.points.length(b));
   const int run = ceil_div(used, kTreeWarps * kWarp);
   const Bounds<T>* bounds = tree.bounds + b * tree.stride;
   T* distances = all_distances + b * tree.tiles * kWarp;
   Farthest<T>* tiles = all_tiles + b * tree.tiles;
-  const auto run_start = [&](int owner) { return lesser((owner * kTreeWarps + warp_id()) * run, used); };
+  const auto run_start = [&](int owner) {
+    return lesser((owner * kTreeWarps + warp_id()) * run, used);
+  };
   const auto run_end = [&](int owner) { return lesser(run_start(owner) + run, used); };
 
   Bounds<T> watched = Bounds<T>::empty();
@@ -112,7 +118,9 @@ __global__ __launch_bounds__(kTreeWarps* kWarp) void sample_in_tree(FarthestPoin
     const auto update_tile = [&](int t) {
       const int64_t slot = int64_t{t} * kWarp + lane;
       const IndexedPoint<T> p = tree.point(b, slot);
-      const T before = p.index == kNoIndex || p.index == taken ? kTaken : is_first ? infinity<T>() : distances[slot];
+      const T before = p.index == kNoIndex || p.index == taken ? kTaken
+                       : is_first                              ? infinity<T>()
+                                                               : distances[slot];
       const T now = distances[slot] = std::fmin(before, squared_distance(p.point, sample));
       return Farthest<T>{bit_cast<Signed<T>>(now), p.index}.across_warp();
     };
@@ -123,7 +131,8 @@ __global__ __launch_bounds__(kTreeWarps* kWarp) void sample_in_tree(FarthestPoin
       for (int first = run_start(owner); first < end; first += kWarp) {
         const int t = first + lane;
         Farthest<T> tile = t < end && !is_first ? tiles[t] : Farthest<T>::none();
-        const bool is_stale = t < end && (is_first || tile.is_stale(bounds[t].distance(sample), taken));
+        const bool is_stale =
+            t < end && (is_first || tile.is_stale(bounds[t].distance(sample), taken));
         for (uint32_t stale = ballot(is_stale); stale; stale &= stale - 1) {
           const Farthest<T> now = update_tile(first + first_lane(stale));
           if (lane == first_lane(stale)) tiles[t] = tile = now;
@@ -143,7 +152,9 @@ template <class T>
 void farthest_point_sample(const Context& context, const FarthestPointSample<T>& args) {
   const int64_t size = args.points.size;
   if (args.batch * args.count == 0) return;
-  const auto run = [&](auto kernel, int warps) { launch(context, kernel, args.batch, warps * kWarp, args); };
+  const auto run = [&](auto kernel, int warps) {
+    launch(context, kernel, args.batch, warps * kWarp, args);
+  };
   if (size <= 256) return run(sample_in_registers<T, 1, 8>, 1);
   if (size <= 1024) return run(sample_in_registers<T, 4, 8>, 4);
   if (size <= 2048) return run(sample_in_registers<T, 8, 8>, 8);
@@ -152,7 +163,8 @@ void farthest_point_sample(const Context& context, const FarthestPointSample<T>&
     if (size <= 8192) return run(sample_in_registers<T, 16, 16>, 16);
   const Tree<T> tree = Tree<T>::build(context, args.batch, args.points);
   launch(context, sample_in_tree<T>, args.batch, kTreeWarps * kWarp, args, tree,
-         context.scratch<T>(args.batch * tree.tiles * kWarp), context.scratch<Farthest<T>>(args.batch * tree.tiles));
+         context.scratch<T>(args.batch * tree.tiles * kWarp),
+         context.scratch<Farthest<T>>(args.batch * tree.tiles));
 }
 RX_INSTANTIATE(farthest_point_sample, FarthestPointSample)
 

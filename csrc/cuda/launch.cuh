@@ -36,7 +36,8 @@ template <class... Parameters, class... Arguments>
 void launch(const Context& context, void (*kernel)(Parameters...), int64_t blocks, int threads,
             const Arguments&... arguments) {
   if (blocks == 0) return;
-  if (blocks > INT32_MAX) throw std::length_error("riconv_ext: the input is too large for one launch");
+  if (blocks > INT32_MAX)
+    throw std::length_error("riconv_ext: the input is too large for one launch");
   cudaLaunchConfig_t config{};
   config.gridDim = unsigned(blocks), config.blockDim = threads, config.stream = stream_of(context);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));

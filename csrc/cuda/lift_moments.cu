@@ -14,7 +14,8 @@ __device__ int64_t tile_count(const Rows<T>& rows) {
 
 // In double throughout, since raw features can be far from centred. A lane owns a few elements.
 template <class T, int kWidth>
-__global__ __launch_bounds__(kFeatureWarps* kWarp) void sum_feature_moments(Rows<T> rows, double* partials) {
+__global__ __launch_bounds__(kFeatureWarps* kWarp) void sum_feature_moments(Rows<T> rows,
+                                                                            double* partials) {
   constexpr int kEach = ((kWidth + 1) * (kWidth + 1) + kWarp - 1) / kWarp;
   __shared__ double tiles[kFeatureWarps][kTileRows * (kWidth + 1)], board[kEach * kWarp];
   const int width = rows.width, side = width + 1, size = side * side;
@@ -43,7 +44,8 @@ __global__ __launch_bounds__(kFeatureWarps* kWarp) void sum_feature_moments(Rows
 }
 
 template <class Variant, class T = typename Variant::T>
-__global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_hidden_moments(HiddenMoments<T> args, T* partials) {
+__global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_hidden_moments(HiddenMoments<T> args,
+                                                                             T* partials) {
   using Tile = LiftTile<Variant, kHidden + 8>;
   __shared__ typename Tile::Shared tiles[Variant::kWarps];
   __shared__ T board[kMomentSide * kMomentSide];
@@ -65,7 +67,8 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_hidden_moments(Hid
 }
 
 template <class Variant, class T = typename Variant::T>
-__global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_dense_gradient(HiddenMomentsBackward<T> args, T* partials) {
+__global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_dense_gradient(
+    HiddenMomentsBackward<T> args, T* partials) {
   using Tile = LiftTile<Variant, kHidden + 4>;
   __shared__ typename Tile::Shared tiles[Variant::kWarps];
   __shared__ __align__(16) T slope[kMomentSide][kHidden + 8];  // its last row is the constant term
@@ -80,8 +83,9 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_dense_gradient(Hid
     tile.load(first, real_rows(args.rows, first));
     Product<T, Variant::kFast, kTileRows, kHidden> grad;
     grad.template add<kHidden>([&](int r, int j) { return tile.shared.h[r][j]; }, slope);
-    tile.backward(grad, [&](int j) { return slope[kHidden][j]; }, args.grad_features, first,
-                  args.rows.bins.queries * args.rows.bins.k - first);
+    tile.backward(
+        grad, [&](int j) { return slope[kHidden][j]; }, args.grad_features, first,
+        args.rows.bins.queries * args.rows.bins.k - first);
   });
   leave_partial(reinterpret_cast<T*>(slope), kHidden * (args.rows.width + 1), partials,
                 [&](auto add) { tile.contribute(add); });
@@ -94,7 +98,8 @@ void feature_moments(const Context& context, const FeatureMoments<T>& args) {
   const int64_t blocks = lift_blocks(context, args.rows, kFeatureWarps);
   const int size = (args.rows.width + 1) * (args.rows.width + 1);
   double* partials = context.scratch<double>(blocks * size);
-  launch(context, args.rows.width <= 4 ? sum_feature_moments<T, 4> : sum_feature_moments<T, kMaxLiftWidth>,
+  launch(context,
+         args.rows.width <= 4 ? sum_feature_moments<T, 4> : sum_feature_moments<T, kMaxLiftWidth>,
          blocks, kFeatureWarps * kWarp, args.rows, partials);
   sum_partials(context, partials, blocks, size, Into{args.moments, size});
 }
@@ -104,7 +109,8 @@ template <class T>
 void hidden_moments(const Context& context, const HiddenMoments<T>& args) {
   with_lift_variant(context, args.rows, [&](auto variant) {
     using Variant = decltype(variant);
-    sum_over_tiles<Variant>(context, sum_hidden_moments<Variant>, args, {args.moments, kMomentSide * kMomentSide});
+    sum_over_tiles<Variant>(context, sum_hidden_moments<Variant>, args,
+                            {args.moments, kMomentSide * kMomentSide});
   });
 }
 RX_INSTANTIATE(hidden_moments, HiddenMoments)
@@ -113,7 +119,8 @@ template <class T>
 void hidden_moments_backward(const Context& context, const HiddenMomentsBackward<T>& args) {
   with_lift_variant(context, args.rows, [&](auto variant) {
     using Variant = decltype(variant);
-    sum_over_tiles<Variant>(context, sum_dense_gradient<Variant>, args, {args.grad_hidden, kHidden * (args.rows.width + 1)});
+    sum_over_tiles<Variant>(context, sum_dense_gradient<Variant>, args,
+                            {args.grad_hidden, kHidden * (args.rows.width + 1)});
   });
 }
 RX_INSTANTIATE(hidden_moments_backward, HiddenMomentsBackward)

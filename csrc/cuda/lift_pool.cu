@@ -15,13 +15,15 @@ template <class Variant, class T = typename Variant::T>
 __global__ __launch_bounds__(Variant::kWarps* kWarp) void pool_lifted(LiftPool<T> args) {
   using Tile = LiftTile<Variant, kHidden + 4>;
   __shared__ typename Tile::Shared tiles[Variant::kWarps];
-  __shared__ __align__(16) T weights[kHidden][kLifted + 8], outputs[Variant::kWarps][kTileRows][kLifted + 8];
+  __shared__ __align__(16) T weights[kHidden][kLifted + 8],
+      outputs[Variant::kWarps][kTileRows][kLifted + 8];
   for (int c = warp_id(); c < kLifted; c += Variant::kWarps)
     weights[lane_id()][c] = operand<Variant::kFast>(T(args.output[c * kOutputSide + lane_id()]));
   __syncthreads();
   const Bins& bins = args.rows.bins;
   const int c = 2 * lane_id();
-  const T bias[2] = {T(args.output[c * kOutputSide + kHidden]), T(args.output[(c + 1) * kOutputSide + kHidden])};
+  const T bias[2] = {T(args.output[c * kOutputSide + kHidden]),
+                     T(args.output[(c + 1) * kOutputSide + kHidden])};
   Tile tile(tiles[warp_id()], args.rows, args.hidden);
   auto& z = outputs[warp_id()];
 
@@ -67,12 +69,14 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void pool_lifted(LiftPool<T
 }
 
 template <class Variant, class T = typename Variant::T>
-__global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_winners_gradient(LiftPoolBackward<T> args, T* partials) {
+__global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_winners_gradient(
+    LiftPoolBackward<T> args, T* partials) {
   using Tile = LiftTile<Variant, kHidden + 8>;
   constexpr int kBoardRows = (kOutputSize + kHidden * (kMaxLiftWidth + 1)) / (kHidden + 8) + 1;
   __shared__ typename Tile::Shared tiles[Variant::kWarps];
   // The weights' rows, and at the end the block's partial.
-  __shared__ __align__(16) T weights[kBoardRows][kHidden + 8], outputs[Variant::kWarps][kTileRows][kLifted + 4];
+  __shared__ __align__(16) T weights[kBoardRows][kHidden + 8],
+      outputs[Variant::kWarps][kTileRows][kLifted + 4];
   for (int c = warp_id(); c < kLifted; c += Variant::kWarps)
     weights[c][lane_id()] = operand<Variant::kFast>(T(args.output[c * kOutputSide + lane_id()]));
   __syncthreads();
@@ -100,17 +104,22 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_winners_gradient(L
         }
       }
       tile.load(q * bins.k + first, rows_below(bins.filled(q) - first));
-      grad_weights.template add<kTileRows>([&](int c, int r) { return grad_z[r][c]; }, tile.shared.h);
+      grad_weights.template add<kTileRows>([&](int c, int r) { return grad_z[r][c]; },
+                                           tile.shared.h);
       Product<T, Variant::kFast, kTileRows, kHidden> grad_h;
       grad_h.template add<kLifted>([&](int r, int c) { return grad_z[r][c]; }, weights);
-      tile.backward(grad_h, [](int) { return T(0); }, args.grad_features, q * bins.k + first, bins.k - first);
+      tile.backward(
+          grad_h, [](int) { return T(0); }, args.grad_features, q * bins.k + first, bins.k - first);
     }
   });
-  leave_partial(reinterpret_cast<T*>(weights), kOutputSize + kHidden * (args.rows.width + 1), partials, [&](auto add) {
-    grad_weights.for_each([&](int c, int j, T sum) { add(c * kOutputSide + j, sum); });
-    for (int e = 0; e < 2; ++e) add((e * kWarp + lane_id()) * kOutputSide + kHidden, grad_bias[e]);
-    tile.contribute([&](int i, T value) { add(kOutputSize + i, value); });
-  });
+  leave_partial(
+      reinterpret_cast<T*>(weights), kOutputSize + kHidden * (args.rows.width + 1), partials,
+      [&](auto add) {
+        grad_weights.for_each([&](int c, int j, T sum) { add(c * kOutputSide + j, sum); });
+        for (int e = 0; e < 2; ++e)
+          add((e * kWarp + lane_id()) * kOutputSide + kHidden, grad_bias[e]);
+        tile.contribute([&](int i, T value) { add(kOutputSize + i, value); });
+      });
 }
 
 }  // namespace
@@ -119,7 +128,8 @@ template <class T>
 void lift_pool(const Context& context, const LiftPool<T>& args) {
   with_lift_variant(context, args.rows, [&](auto variant) {
     using Variant = decltype(variant);
-    const int64_t blocks = lesser<int64_t>(ceil_div(args.rows.bins.queries, Variant::kWarps), 5 * multiprocessors(context));
+    const int64_t blocks = lesser<int64_t>(ceil_div(args.rows.bins.queries, Variant::kWarps),
+                                           5 * multiprocessors(context));
     launch(context, pool_lifted<Variant>, blocks, Variant::kWarps * kWarp, args);
   });
 }
@@ -129,8 +139,9 @@ template <class T>
 void lift_pool_backward(const Context& context, const LiftPoolBackward<T>& args) {
   with_lift_variant(context, args.rows, [&](auto variant) {
     using Variant = decltype(variant);
-    sum_over_tiles<Variant>(context, sum_winners_gradient<Variant>, args,
-                            {args.grad_output, kOutputSize, args.grad_hidden, kHidden * (args.rows.width + 1)});
+    sum_over_tiles<Variant>(
+        context, sum_winners_gradient<Variant>, args,
+        {args.grad_output, kOutputSize, args.grad_hidden, kHidden * (args.rows.width + 1)});
   });
 }
 RX_INSTANTIATE(lift_pool_backward, LiftPoolBackward)

@@ -1,6 +1,6 @@
 // The lift's working set: a warp's 16 rows of features and their hidden activations, in shared
-// memory, so the [rows, channels] tensors never exist. Lane j owns hidden unit j. The first layer is
-// always exact; the wide products around it are product.cuh's.
+// memory, so the [rows, channels] tensors never exist. Lane j owns hidden unit j. The first layer
+// is always exact; the wide products around it are product.cuh's.
 #pragma once
 
 #include "cuda/partials.cuh"
@@ -23,8 +23,10 @@ struct LiftVariant {
 template <class T, class Run>
 void with_lift_variant(const Context& context, const Rows<T>& rows, Run run) {
   if constexpr (sizeof(T) == 4) {
-    const bool fast = context.tensor_cores && device_attribute(context, cudaDevAttrComputeCapabilityMajor) >= 8;
-    if (rows.width <= 4) return fast ? run(LiftVariant<T, 4, true>{}) : run(LiftVariant<T, 4, false>{});
+    const bool fast =
+        context.tensor_cores && device_attribute(context, cudaDevAttrComputeCapabilityMajor) >= 8;
+    if (rows.width <= 4)
+      return fast ? run(LiftVariant<T, 4, true>{}) : run(LiftVariant<T, 4, false>{});
     if (fast) return run(LiftVariant<T, kMaxLiftWidth, true>{});
   }
   run(LiftVariant<T, kMaxLiftWidth, false>{});
@@ -51,8 +53,10 @@ struct Into {
 
 // Launches kernel(args, partials), whose blocks each leave a partial, and adds those up.
 template <class Variant, class Arguments, class T>
-void sum_over_tiles(const Context& context, void (*kernel)(Arguments, T*), const Arguments& args, Into into) {
-  const int64_t blocks = lift_blocks(context, args.rows, Variant::kWarps), size = into.first_size + into.second_size;
+void sum_over_tiles(const Context& context, void (*kernel)(Arguments, T*), const Arguments& args,
+                    Into into) {
+  const int64_t blocks = lift_blocks(context, args.rows, Variant::kWarps),
+                size = into.first_size + into.second_size;
   T* partials = context.scratch<T>(blocks * size);
   launch(context, kernel, blocks, Variant::kWarps * kWarp, args, partials);
   sum_partials(context, partials, blocks, size, into);
@@ -69,7 +73,9 @@ __device__ uint32_t real_rows(const Rows<T>& rows, int64_t first) {
 }
 
 // The same, within one query.
-__device__ inline uint32_t rows_below(int count) { return (1u << lesser(greater(count, 0), kTileRows)) - 1; }
+__device__ inline uint32_t rows_below(int count) {
+  return (1u << lesser(greater(count, 0), kTileRows)) - 1;
+}
 
 template <class Variant, int kStride>
 struct LiftTile {
@@ -130,10 +136,11 @@ struct LiftTile {
   // Takes the gradient of h, product + constant, to this lane's weights, and to the features of the
   // tile's first `count` rows if grad_features is not null. It overwrites h.
   template <class Constant>
-  __device__ void backward(const Product<T, Variant::kFast, kTileRows, kHidden>& product, Constant constant,
-                           T* grad_features, int64_t first, int64_t count) {
+  __device__ void backward(const Product<T, Variant::kFast, kTileRows, kHidden>& product,
+                           Constant constant, T* grad_features, int64_t first, int64_t count) {
     warp_sync();
-    product.for_each([&](int r, int j, T sum) { shared.h[r][j] = shared.h[r][j] <= 0 ? 0 : sum + constant(j); });
+    product.for_each(
+        [&](int r, int j, T sum) { shared.h[r][j] = shared.h[r][j] <= 0 ? 0 : sum + constant(j); });
     warp_sync();
 #pragma unroll 4
     for (int r = 0; r < kTileRows; ++r) {
@@ -143,10 +150,12 @@ struct LiftTile {
       for (int f = 0; f < kWidth; ++f) grad_weights[f] = std::fma(grad, x.at[f], grad_weights[f]);
       grad_bias += grad;
     }
-    const int width = rows.width, size = grad_features ? lesser<int64_t>(count, kTileRows) * width : 0;
+    const int width = rows.width,
+              size = grad_features ? lesser<int64_t>(count, kTileRows) * width : 0;
     for (int i = lane_id(); i < size; i += kWarp) {
       T sum = 0;
-      for (int j = 0; j < kHidden; ++j) sum = std::fma(shared.h[i / width][j], T(hidden[j * (width + 1) + i % width]), sum);
+      for (int j = 0; j < kHidden; ++j)
+        sum = std::fma(shared.h[i / width][j], T(hidden[j * (width + 1) + i % width]), sum);
       grad_features[first * width + i] = sum;
     }
   }
@@ -162,13 +171,17 @@ struct LiftTile {
   }
 
  private:
-  __device__ Packed<T, kWidth> row(int r) const { return *reinterpret_cast<const Packed<T, kWidth>*>(shared.x[r]); }
+  __device__ Packed<T, kWidth> row(int r) const {
+    return *reinterpret_cast<const Packed<T, kWidth>*>(shared.x[r]);
+  }
 };
 
 // Calls body(job) for this warp's share of the jobs.
 template <class Body>
 __device__ void share_among_warps(int64_t jobs, Body body) {
-  for (int64_t job = thread_number() / kWarp; job < jobs; job += int64_t{gridDim.x} * (blockDim.x / kWarp)) body(job);
+  for (int64_t job = thread_number() / kWarp; job < jobs;
+       job += int64_t{gridDim.x} * (blockDim.x / kWarp))
+    body(job);
 }
 
 }  // namespace rx

@@ -20,7 +20,9 @@ struct Slabs {
   int64_t blocks() const { return strips * count; }
 
   __device__ int64_t slab() const { return blockIdx.x / unsigned(strips); }
-  __device__ int64_t channel() const { return int64_t{blockIdx.x % unsigned(strips)} * kWarp + lane_id(); }
+  __device__ int64_t channel() const {
+    return int64_t{blockIdx.x % unsigned(strips)} * kWarp + lane_id();
+  }
 
   // Calls body(element, is_real) for this thread's rows of its channel.
   template <class T, class Body>
@@ -53,7 +55,8 @@ struct Channel {
 };
 
 template <class T>
-__global__ __launch_bounds__(kWarps* kWarp) void sum_channels(Table<T> input, Slabs slabs, double* partials) {
+__global__ __launch_bounds__(kWarps* kWarp) void sum_channels(Table<T> input, Slabs slabs,
+                                                              double* partials) {
   double sum = 0, squares = 0;
   int64_t rows = 0;
   if (slabs.channel() < input.channels)
@@ -75,12 +78,14 @@ __global__ __launch_bounds__(kWarps* kWarp) void apply_norm(NormRelu<T> args, Sl
   }
   const Channel<T> own(args.norm, s, c);
   slabs.along_rows(args.input, [&](int64_t at, bool is_real) {
-    args.output[at] = is_real ? relu(normalize(args.input.values[at], own.mean, own.scale, own.bias)) : 0;
+    args.output[at] =
+        is_real ? relu(normalize(args.input.values[at], own.mean, own.scale, own.bias)) : 0;
   });
 }
 
 template <class T>
-__global__ __launch_bounds__(kWarps* kWarp) void sum_gradients(NormReluSums<T> args, Slabs slabs, double* partials) {
+__global__ __launch_bounds__(kWarps* kWarp) void sum_gradients(NormReluSums<T> args, Slabs slabs,
+                                                               double* partials) {
   const int64_t c = slabs.channel(), channels = args.input.channels;
   double centered = 0, plain = 0;
   if (c < channels) {
@@ -96,14 +101,17 @@ __global__ __launch_bounds__(kWarps* kWarp) void sum_gradients(NormReluSums<T> a
 }
 
 template <class T>
-__global__ __launch_bounds__(kWarps* kWarp) void apply_gradient(NormReluBackward<T> args, Slabs slabs) {
+__global__ __launch_bounds__(kWarps* kWarp) void apply_gradient(NormReluBackward<T> args,
+                                                                Slabs slabs) {
   const int64_t c = slabs.channel(), channels = args.input.channels;
   if (c >= channels) return;
   const Channel<T> own(args.norm, Statistics::load(args.statistics, channels, c), c);
   const NormGradient gradient = args.gradient_of(c);
   const T slope = gradient.slope, offset = gradient.offset;
   slabs.along_rows(args.input, [&](int64_t at, bool is_real) {
-    args.grad_input[at] = is_real ? norm_relu_gradient(args.grad_output[at], args.input.values[at], own.mean, own.scale, own.bias, slope, offset) : 0;
+    args.grad_input[at] = is_real ? norm_relu_gradient(args.grad_output[at], args.input.values[at],
+                                                       own.mean, own.scale, own.bias, slope, offset)
+                                  : 0;
   });
 }
 
@@ -134,7 +142,8 @@ void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
   const int64_t size = 2 * args.input.channels;
   double* partials = context.scratch<double>(slabs.count * size);
   launch(context, sum_gradients<T>, slabs.blocks(), kWarps * kWarp, args, slabs, partials);
-  sum_partials(context, partials, slabs.count, size, [=] __device__(int64_t i, double sum) { args.finish(i, sum); });
+  sum_partials(context, partials, slabs.count, size,
+               [=] __device__(int64_t i, double sum) { args.finish(i, sum); });
 }
 RX_INSTANTIATE(norm_relu_sums, NormReluSums)
 

@@ -9,7 +9,9 @@ namespace rx {
 constexpr int kSumWarps = 16;
 
 template <class U, class Finish>
-__global__ __launch_bounds__(kSumWarps* kWarp) void sum_partials_kernel(const U* partials, int64_t count, int64_t size, Finish finish) {
+__global__ __launch_bounds__(kSumWarps* kWarp) void sum_partials_kernel(const U* partials,
+                                                                        int64_t count, int64_t size,
+                                                                        Finish finish) {
   __shared__ double board[kSumWarps][kWarp];
   const int64_t i = int64_t{blockIdx.x} * kWarp + lane_id();
   double sum = 0;
@@ -24,8 +26,10 @@ __global__ __launch_bounds__(kSumWarps* kWarp) void sum_partials_kernel(const U*
 
 // Calls finish(i, sum) for each column of partials[count, size].
 template <class U, class Finish>
-void sum_partials(const Context& context, const U* partials, int64_t count, int64_t size, Finish finish) {
-  launch(context, sum_partials_kernel<U, Finish>, ceil_div(size, kWarp), kSumWarps * kWarp, partials, count, size, finish);
+void sum_partials(const Context& context, const U* partials, int64_t count, int64_t size,
+                  Finish finish) {
+  launch(context, sum_partials_kernel<U, Finish>, ceil_div(size, kWarp), kSumWarps * kWarp,
+         partials, count, size, finish);
 }
 
 // Writes this block's partial of `size` values. On each warp in turn, contribute(add) calls
@@ -35,10 +39,12 @@ template <class U, class Contribute>
 __device__ void leave_partial(U* board, int size, U* partials, Contribute contribute) {
   for (int w = 0; w < int(blockDim.x) / kWarp; ++w) {
     __syncthreads();
-    if (w == warp_id()) contribute([&](int i, U value) { board[i] = w ? board[i] + value : value; });
+    if (w == warp_id())
+      contribute([&](int i, U value) { board[i] = w ? board[i] + value : value; });
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < size; i += blockDim.x) partials[int64_t{blockIdx.x} * size + i] = board[i];
+  for (int i = threadIdx.x; i < size; i += blockDim.x)
+    partials[int64_t{blockIdx.x} * size + i] = board[i];
 }
 
 }  // namespace rx

@@ -39,11 +39,13 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
       const Contribution<T> share = body(b, i - b * edges);
       if (share.index < 0 || share.index >= size) return;
       T* to = out + 3 * (b * size + share.index);
-      atomicAdd(to, share.value.x), atomicAdd(to + 1, share.value.y), atomicAdd(to + 2, share.value.z);
+      atomicAdd(to, share.value.x), atomicAdd(to + 1, share.value.y),
+          atomicAdd(to + 2, share.value.z);
     });
 
   if (edges > UINT32_MAX)
-    throw std::length_error("riconv_ext: a deterministic gradient takes at most 2^32 neighbours a cloud");
+    throw std::length_error(
+        "riconv_ext: a deterministic gradient takes at most 2^32 neighbours a cloud");
   const uint64_t nowhere = batch * size;
   Pairs pairs(context, count);
   for_each(context, count, [=] __device__(int64_t i) {
@@ -56,7 +58,8 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
     const uint64_t target = pairs.keys[i];
     if (target == nowhere || (i > 0 && pairs.keys[i - 1] == target)) return;
     Vec3<T> sum = load_point(out, target);
-    for (; i < count && pairs.keys[i] == target; ++i) sum = sum + body(target / size, pairs.values[i]).value;
+    for (; i < count && pairs.keys[i] == target; ++i)
+      sum = sum + body(target / size, pairs.values[i]).value;
     store_point(out, target, sum);
   });
 }

@@ -9,8 +9,10 @@ namespace rx {
 // Operands are stored through this.
 template <bool kFast, class T>
 __device__ T operand(T value) {
-  if constexpr (kFast) return round_to_tf32(value);
-  else return value;
+  if constexpr (kFast)
+    return round_to_tf32(value);
+  else
+    return value;
 }
 
 template <class T, bool kFast, int kRows, int kColumns>
@@ -29,7 +31,8 @@ struct Product {
         const int d = step + t;
         T right[kAcross][2];
 #pragma unroll
-        for (int n = 0; n < kAcross; ++n) right[n][0] = b[d][8 * n + g], right[n][1] = b[d + 4][8 * n + g];
+        for (int n = 0; n < kAcross; ++n)
+          right[n][0] = b[d][8 * n + g], right[n][1] = b[d + 4][8 * n + g];
 #pragma unroll
         for (int m = 0; m < kDown; ++m) {
           const int i = 16 * m + g;
@@ -43,14 +46,16 @@ struct Product {
       for (int d = 0; d < kDepth; ++d) {
         Packed<T, 2> right[kAcross];
 #pragma unroll
-        for (int n = 0; n < kAcross; ++n) right[n] = *reinterpret_cast<const Packed<T, 2>*>(&b[d][8 * n + 2 * t]);
+        for (int n = 0; n < kAcross; ++n)
+          right[n] = *reinterpret_cast<const Packed<T, 2>*>(&b[d][8 * n + 2 * t]);
 #pragma unroll
         for (int m = 0; m < kDown; ++m) {
           const T left[2] = {a(16 * m + g, d), a(16 * m + g + 8, d)};
 #pragma unroll
           for (int n = 0; n < kAcross; ++n)
 #pragma unroll
-            for (int e = 0; e < 4; ++e) sums[m][n][e] = std::fma(left[e / 2], right[n].at[e % 2], sums[m][n][e]);
+            for (int e = 0; e < 4; ++e)
+              sums[m][n][e] = std::fma(left[e / 2], right[n].at[e % 2], sums[m][n][e]);
         }
       }
     }
@@ -65,7 +70,8 @@ struct Product {
       for (int n = 0; n < kAcross; ++n)
 #pragma unroll
         for (int e = 0; e < 4; ++e)
-          visit(16 * m + lane_id() / 4 + e / 2 * 8, 8 * n + lane_id() % 4 * 2 + e % 2, sums[m][n][e]);
+          visit(16 * m + lane_id() / 4 + e / 2 * 8, 8 * n + lane_id() % 4 * 2 + e % 2,
+                sums[m][n][e]);
   }
 };
 

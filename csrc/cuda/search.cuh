@@ -69,23 +69,28 @@ __device__ bool collect_within_radius(const float4* cloud, Vec3<float> query, in
 }
 
 template <int kEach, class Writer>
-__global__ __launch_bounds__(kSearchWarps* kWarp, kEach > 32 ? 1 : 2) void search_in_registers(Search<float> search, int blocks_per_cloud, Writer write) {
+__global__ __launch_bounds__(kSearchWarps* kWarp,
+                             kEach > 32 ? 1 : 2) void search_in_registers(Search<float> search,
+                                                                          int blocks_per_cloud,
+                                                                          Writer write) {
   __shared__ float4 cloud[kEach * kWarp];
   __shared__ Entry<float> lists[kSearchWarps][kListRoom];
   const int64_t b = blockIdx.x / blocks_per_cloud, asked = search.queries.length(b);
   const int size = search.points.length(b), k = lesser<int64_t>(search.k, size);
   for (int i = threadIdx.x; i < kEach * kWarp; i += kSearchWarps * kWarp) {
-    const Vec3<float> p = i < size ? search.points.point(b, i) : Vec3<float>{not_a_number<float>(), 0, 0};
+    const Vec3<float> p =
+        i < size ? search.points.point(b, i) : Vec3<float>{not_a_number<float>(), 0, 0};
     cloud[i] = {p.x, p.y, p.z, 0};
   }
   __syncthreads();
-  for (int64_t q = blockIdx.x % blocks_per_cloud * kSearchWarps + warp_id(); q < search.queries.size;
-       q += blocks_per_cloud * kSearchWarps) {
+  for (int64_t q = blockIdx.x % blocks_per_cloud * kSearchWarps + warp_id();
+       q < search.queries.size; q += blocks_per_cloud * kSearchWarps) {
     Candidates<float> found{lists[warp_id()]};
     if (q < asked && k > 0) {
       const Vec3<float> query = search.queries.point(b, q);
       if (!collect_within_radius<kEach>(cloud, query, k, size, found))
-        stream_nearest(found, k, [&](const auto&, auto visit) { scan_cloud(search.points, b, query, visit); });
+        stream_nearest(
+            found, k, [&](const auto&, auto visit) { scan_cloud(search.points, b, query, visit); });
       found.keep_least(k);
     }
     write(b, q, found);
@@ -93,9 +98,12 @@ __global__ __launch_bounds__(kSearchWarps* kWarp, kEach > 32 ? 1 : 2) void searc
   }
 }
 
-// With `in_tree_order` the queries are the tree's own points, and neighbouring warps share its tiles.
+// With `in_tree_order` the queries are the tree's own points, and neighbouring warps share its
+// tiles.
 template <class T, bool kIndexed, class Writer>
-__global__ __launch_bounds__(kSearchWarps* kWarp, sizeof(T) == 4 ? 3 : 2) void search_by_streaming(Search<T> search, Tree<T> tree, bool in_tree_order, Entry<T>* long_lists, int64_t room, Writer write) {
+__global__ __launch_bounds__(kSearchWarps* kWarp, sizeof(T) == 4 ? 3 : 2) void search_by_streaming(
+    Search<T> search, Tree<T> tree, bool in_tree_order, Entry<T>* long_lists, int64_t room,
+    Writer write) {
   __shared__ Entry<T> lists[kSearchWarps][kListRoom];
   __shared__ typename Tree<T>::Path paths[kIndexed ? kSearchWarps : 1];
   const int64_t warp = thread_number() / kWarp, queries = search.queries.size;
@@ -108,8 +116,10 @@ __global__ __launch_bounds__(kSearchWarps* kWarp, sizeof(T) == 4 ? 3 : 2) void s
     if (q < search.queries.length(b) && k > 0) {
       const Vec3<T> query = search.queries.point(b, q);
       stream_nearest(found, k, [&](const Entry<T>& bound, auto visit) {
-        if constexpr (kIndexed) tree.search(b, query, bound, paths[warp_id()], visit);
-        else scan_cloud(search.points, b, query, visit);
+        if constexpr (kIndexed)
+          tree.search(b, query, bound, paths[warp_id()], visit);
+        else
+          scan_cloud(search.points, b, query, visit);
       });
       found.keep_least(k);
     }
@@ -145,9 +155,11 @@ void search_neighbors(const Context& context, const Search<T>& search, Writer wr
   }
   const bool indexed = tree_pays(batch, queries, size);
   const bool is_own = search.queries.xyz == search.points.xyz && queries == size;
-  launch(context, indexed ? search_by_streaming<T, true, Writer> : search_by_streaming<T, false, Writer>,
-         blocks, threads, search, indexed ? Tree<T>::build(context, batch, search.points) : Tree<T>{},
-         is_own, long_lists, room, write);
+  launch(context,
+         indexed ? search_by_streaming<T, true, Writer> : search_by_streaming<T, false, Writer>,
+         blocks, threads, search,
+         indexed ? Tree<T>::build(context, batch, search.points) : Tree<T>{}, is_own, long_lists,
+         room, write);
 }
 
 }  // namespace rx

@@ -1,4 +1,5 @@
-// Builds a Tree: rulers, Hilbert keys, one radix sort for the whole batch, then boxes level by level.
+// Builds a Tree: rulers, Hilbert keys, one radix sort for the whole batch, then boxes level by
+// level.
 //
 // A grid over the bounding box would put everything in one cell as soon as one point is far away.
 // So each axis gets a ruler from a sample of the cloud, which keeps proportions in the bulk but
@@ -44,7 +45,8 @@ __global__ __launch_bounds__(kMarks) void make_rulers(Cloud<T> cloud, Rulers<T>*
   __syncthreads();
   for (int axis = 0; axis < 3; ++axis) {
     int rank = 0;
-    for (int j = 0; j < kMarks; ++j) rank += samples[axis][j] < p[axis] || (samples[axis][j] == p[axis] && j < t);
+    for (int j = 0; j < kMarks; ++j)
+      rank += samples[axis][j] < p[axis] || (samples[axis][j] == p[axis] && j < t);
     all[b].marks[axis][rank] = marks[axis][rank] = p[axis];
   }
   __syncthreads();
@@ -59,18 +61,21 @@ __global__ __launch_bounds__(kMarks) void make_rulers(Cloud<T> cloud, Rulers<T>*
     if (steps[j] > 0) logs += log2f(steps[j]), ++distinct;
   }
   logs = warp_sum(logs), distinct = warp_sum(distinct);
-  if (owns_axis && lane_id() == 0) typical[axis] = distinct ? exp2f(logs / distinct) * distinct / kMarks : 0;
+  if (owns_axis && lane_id() == 0)
+    typical[axis] = distinct ? exp2f(logs / distinct) * distinct / kMarks : 0;
   __syncthreads();
   const float unit = greater(greater(typical[0], typical[1]), greater(typical[2], 1e-30f));
   constexpr int kTicks = 4096;  // to a typical step, so that integers can be scanned
   int ticks[kEach], mine = 0;
   for (int j = 0; j < kEach; ++j)
-    ticks[j] = mine += steps[j] > 0 ? int(kTicks * lesser(greater(steps[j] / unit, kNarrowest), kWidest)) : 0;
+    ticks[j] = mine +=
+        steps[j] > 0 ? int(kTicks * lesser(greater(steps[j] / unit, kNarrowest), kWidest)) : 0;
   const int before = warp_sum_before(mine);
   if (owns_axis && lane_id() == kWarp - 1) lengths[axis] = before + mine;
   __syncthreads();
   const float longest = greater(greater(lengths[0], lengths[1]), greater(lengths[2], 1.f));
-  for (int j = 0; owns_axis && j < kEach; ++j) all[b].positions[axis][first + j] = (before + ticks[j]) / longest;
+  for (int j = 0; owns_axis && j < kEach; ++j)
+    all[b].positions[axis][first + j] = (before + ticks[j]) / longest;
 }
 
 // A cell's place on the Hilbert curve, which unlike Morton's never jumps, so runs have small boxes.
@@ -82,7 +87,8 @@ __device__ inline uint64_t hilbert_key(uint32_t (&cell)[3], int bits) {
     const uint32_t below = (1u << bit) - 1;
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
-      const uint32_t set = cell[axis] >> bit & 1, differing = set ? 0 : (cell[0] ^ cell[axis]) & below;
+      const uint32_t set = cell[axis] >> bit & 1,
+                     differing = set ? 0 : (cell[0] ^ cell[axis]) & below;
       cell[axis] ^= differing;
       cell[0] ^= set ? below : differing;
       gray = gray << 1 | set;
@@ -113,7 +119,10 @@ Tree<T> Tree<T>::build(const Context& context, int64_t batch, const Cloud<T>& cl
 
   Rulers<T>* rulers = context.scratch<Rulers<T>>(batch);
   launch(context, make_rulers<T>, batch, kMarks, cloud, rulers);
-  const int bits = lesser(size <= 1 << 16 ? 10 : size <= 1 << 19 ? 13 : 16, (63 - bits_for(batch)) / 3);
+  const int bits = lesser(size <= 1 << 16   ? 10
+                          : size <= 1 << 19 ? 13
+                                            : 16,
+                          (63 - bits_for(batch)) / 3);
   Pairs pairs(context, batch * size);
   for_each(context, batch * size, [=] __device__(int64_t at) {
     const int64_t b = at / size, i = at - b * size;
@@ -143,7 +152,8 @@ Tree<T> Tree<T>::build(const Context& context, int64_t batch, const Cloud<T>& cl
     bounds = warp_bounds(bounds);
     if (lane_id() == 0) tree.bounds[b * tree.stride + slot / kWarp] = bounds;
   });
-  for (int start = 0, count = tree.tiles; count > kWarp; start += count, count = parents_of(count)) {
+  for (int start = 0, count = tree.tiles; count > kWarp;
+       start += count, count = parents_of(count)) {
     const int parents = parents_of(count);
     for_each(context, batch * parents * kWarp, [=] __device__(int64_t at) {
       const int64_t b = at / kWarp / parents, child = at - b * parents * kWarp;

@@ -20,8 +20,10 @@ struct alignas(2 * sizeof(T)) Entry {
 
   static __device__ Entry last() { return {kNoIndex, ~Key<T>{0}}; }
   __device__ bool operator<(const Entry& o) const {
-    if constexpr (sizeof(T) == 4) return (uint64_t{key} << 32 | index) < (uint64_t{o.key} << 32 | o.index);
-    else return key < o.key || (key == o.key && index < o.index);
+    if constexpr (sizeof(T) == 4)
+      return (uint64_t{key} << 32 | index) < (uint64_t{o.key} << 32 | o.index);
+    else
+      return key < o.key || (key == o.key && index < o.index);
   }
 };
 
@@ -53,8 +55,10 @@ struct alignas(16) Bounds {
   }
   // NaN coordinates stay out of the box. Their distances come last, so its bound still holds.
   __device__ void include(const Bounds& o) {
-    box.low = {lesser(box.low.x, o.box.low.x), lesser(box.low.y, o.box.low.y), lesser(box.low.z, o.box.low.z)};
-    box.high = {greater(box.high.x, o.box.high.x), greater(box.high.y, o.box.high.y), greater(box.high.z, o.box.high.z)};
+    box.low = {lesser(box.low.x, o.box.low.x), lesser(box.low.y, o.box.low.y),
+               lesser(box.low.z, o.box.low.z)};
+    box.high = {greater(box.high.x, o.box.high.x), greater(box.high.y, o.box.high.y),
+                greater(box.high.z, o.box.high.z)};
     lowest = lesser(lowest, o.lowest);
   }
   __device__ T distance(Vec3<T> query) const { return squared_distance(box, Box<T>{query, query}); }
@@ -72,7 +76,9 @@ struct Tree {
   static Tree build(const Context& context, int64_t batch, const Cloud<T>& cloud);
 
   static RX_SHARED int parents_of(int count) { return (count + kWarp - 1) / kWarp; }
-  __device__ IndexedPoint<T> point(int64_t b, int64_t i) const { return points[b * tiles * kWarp + i]; }
+  __device__ IndexedPoint<T> point(int64_t b, int64_t i) const {
+    return points[b * tiles * kWarp + i];
+  }
 
   // What a warp remembers of each level that it is inside.
   struct Path {
@@ -82,7 +88,8 @@ struct Tree {
   // Calls visit(this lane's entry) for every tile that could hold an entry before `bound`, nearest
   // first. visit may lower the bound.
   template <class Visit>
-  __device__ void search(int64_t b, Vec3<T> query, const Entry<T>& bound, Path& path, Visit visit) const {
+  __device__ void search(int64_t b, Vec3<T> query, const Entry<T>& bound, Path& path,
+                         Visit visit) const {
     const int lane = lane_id();
     // Level l has count_at(l) boxes, which follow those of the levels below.
     const auto count_at = [&](int level) { return ((tiles - 1) >> (5 * level)) + 1; };
@@ -92,7 +99,8 @@ struct Tree {
       const int child = parent * kWarp + lane;
       if (child >= count_at(level)) return Entry<T>::last();
       const Bounds<T> own = bounds[b * stride + start + child];
-      return own.lowest == kNoIndex ? Entry<T>::last() : Entry<T>{own.lowest, distance_key(own.distance(query))};
+      return own.lowest == kNoIndex ? Entry<T>::last()
+                                    : Entry<T>{own.lowest, distance_key(own.distance(query))};
     };
     Entry<T> mine = open(top, 0);
     for (int level = top, parent = 0;;) {
@@ -122,13 +130,15 @@ __device__ void scan_cloud(const Cloud<T>& cloud, int64_t b, Vec3<T> query, Visi
   const int size = cloud.length(b);
   for (int first = 0; first < size; first += kWarp) {
     const int i = first + lane_id();
-    visit(i < size ? IndexedPoint<T>{cloud.point(b, i), uint32_t(i)}.entry(query) : Entry<T>::last());
+    visit(i < size ? IndexedPoint<T>{cloud.point(b, i), uint32_t(i)}.entry(query)
+                   : Entry<T>::last());
   }
 }
 
 // Building costs a dozen launches, and a query about as much as scanning 2,000 points.
 inline bool tree_pays(int64_t batch, int64_t queries, int64_t points) {
-  return points > 2048 && queries >= 64 && (points >= 16384 || double(batch) * queries * points > 1e8);
+  return points > 2048 && queries >= 64 &&
+         (points >= 16384 || double(batch) * queries * points > 1e8);
 }
 
 }  // namespace rx

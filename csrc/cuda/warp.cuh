@@ -22,7 +22,9 @@ __device__ inline int warp_id() { return threadIdx.x / kWarp; }
 __device__ inline void warp_sync() { __syncwarp(); }
 __device__ inline uint32_t ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
 __device__ inline int first_lane(uint32_t votes) { return __ffs(votes) - 1; }
-__device__ inline int votes_before(uint32_t votes) { return __popc(votes & ((1u << lane_id()) - 1)); }
+__device__ inline int votes_before(uint32_t votes) {
+  return __popc(votes & ((1u << lane_id()) - 1));
+}
 
 template <class U>
 __device__ U from_lane(U value, int lane) {
@@ -48,7 +50,8 @@ constexpr bool kReducesInOneStep = std::is_integral_v<U> && sizeof(U) == 4;
 template <class U>
 __device__ U warp_sum(U value) {
 #if RX_AMPERE
-  if constexpr (kReducesInOneStep<U>) return __reduce_add_sync(kAllLanes, value);
+  if constexpr (kReducesInOneStep<U>)
+    return __reduce_add_sync(kAllLanes, value);
   else
 #endif
     return warp_reduce(value, [](U a, U b) { return a + b; });
@@ -57,7 +60,8 @@ __device__ U warp_sum(U value) {
 template <class U>
 __device__ U warp_min(U value) {
 #if RX_AMPERE
-  if constexpr (kReducesInOneStep<U>) return __reduce_min_sync(kAllLanes, value);
+  if constexpr (kReducesInOneStep<U>)
+    return __reduce_min_sync(kAllLanes, value);
   else
 #endif
     return warp_reduce(value, [](U a, U b) { return lesser(a, b); });
@@ -66,7 +70,8 @@ __device__ U warp_min(U value) {
 template <class U>
 __device__ U warp_max(U value) {
 #if RX_AMPERE
-  if constexpr (kReducesInOneStep<U>) return __reduce_max_sync(kAllLanes, value);
+  if constexpr (kReducesInOneStep<U>)
+    return __reduce_max_sync(kAllLanes, value);
   else
 #endif
     return warp_reduce(value, [](U a, U b) { return greater(a, b); });

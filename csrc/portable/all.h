@@ -1,5 +1,5 @@
-#include "portable/chamfer_backward.h"
 #include "portable/absorb_norm.h"
+#include "portable/chamfer_backward.h"
 #include "portable/group_backward.h"
 #include "portable/knn_backward.h"
 #include "portable/principal_frame.h"

@@ -8,7 +8,8 @@ namespace rx {
 
 // The gradient that point i of one side sends to its match.
 template <class T>
-RX_SHARED Contribution<T> chamfer_pull(const ChamferBackward<T>& args, int side, int64_t b, int64_t i) {
+RX_SHARED Contribution<T> chamfer_pull(const ChamferBackward<T>& args, int side, int64_t b,
+                                       int64_t i) {
   const Chamfer<T>& forward = args.forward;
   if (side >= forward.directions) return {-1, {}};
   const Cloud<T> own = side ? forward.b : forward.a, other = side ? forward.a : forward.b;
@@ -31,17 +32,20 @@ RX_SHARED Contribution<T> chamfer_pull(const ChamferBackward<T>& args, int side,
 
 template <class T>
 void chamfer_backward(const Context& context, const ChamferBackward<T>& args) {
-  const int64_t batch = args.forward.batch, a_size = args.forward.a.size, b_size = args.forward.b.size;
-  for_each(context, batch * (a_size + b_size), RX_LAMBDA(int64_t i) {
-    const int side = i >= batch * a_size;
-    const int64_t at = side ? i - batch * a_size : i, size = side ? b_size : a_size;
-    store_point(side ? args.grad_b : args.grad_a, at,
-                chamfer_pull(args, side, at / size, at % size).value * T(-1));
-  });
+  const int64_t batch = args.forward.batch, a_size = args.forward.a.size,
+                b_size = args.forward.b.size;
+  for_each(
+      context, batch * (a_size + b_size), RX_LAMBDA(int64_t i) {
+        const int side = i >= batch * a_size;
+        const int64_t at = side ? i - batch * a_size : i, size = side ? b_size : a_size;
+        store_point(side ? args.grad_b : args.grad_a, at,
+                    chamfer_pull(args, side, at / size, at % size).value * T(-1));
+      });
   for (int side = 0; side < args.forward.directions; ++side)
-    scatter_points(context, batch, side ? b_size : a_size, side ? a_size : b_size,
-                   side ? args.grad_a : args.grad_b,
-                   RX_LAMBDA(int64_t b, int64_t i) { return chamfer_pull(args, side, b, i); });
+    scatter_points(
+        context, batch, side ? b_size : a_size, side ? a_size : b_size,
+        side ? args.grad_a : args.grad_b,
+        RX_LAMBDA(int64_t b, int64_t i) { return chamfer_pull(args, side, b, i); });
 }
 RX_INSTANTIATE(chamfer_backward, ChamferBackward)
 

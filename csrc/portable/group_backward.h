@@ -14,7 +14,8 @@ RX_SHARED Vec3<T> length_and_cosine_backward(Vec3<T> v, const Neighborhood<T>& n
   const T inverse = length_of(v, n.negligible).inverse;
   const Vec3<T> unit = v * inverse;
   grad_direction = grad_direction + unit * grad_cosine;
-  return unit * grad_length + (n.direction - unit * dot(unit, n.direction)) * (grad_cosine * inverse);
+  return unit * grad_length +
+         (n.direction - unit * dot(unit, n.direction)) * (grad_cosine * inverse);
 }
 
 template <class T>
@@ -25,8 +26,9 @@ RX_SHARED T sign_of(T a) {
 // Returns v's gradient, and adds those of direction, of outward and of the axes.
 template <class T>
 RX_SHARED Vec3<T> principal_features_backward(Vec3<T> v, const Neighborhood<T>& n, Vec3<T> outward,
-                                              const T* frame, const T* grad, Vec3<T>& grad_direction,
-                                              Vec3<T>& grad_outward, Vec3<T>* grad_axes) {
+                                              const T* frame, const T* grad,
+                                              Vec3<T>& grad_direction, Vec3<T>& grad_outward,
+                                              Vec3<T>* grad_axes) {
   const Vec3<T> x = outward + v;
   Vec3<T> grad_x = x * (length_of(x, n.negligible).inverse * grad[10]);
   for (int i = 0; i < 3; ++i) {
@@ -46,7 +48,8 @@ RX_SHARED Vec3<T> principal_features_backward(Vec3<T> v, const Neighborhood<T>& 
 template <class T>
 RX_SHARED void group_query_backward(const GroupBackward<T>& args, int64_t row, T* grad_offsets) {
   const Search<T>& search = args.search;
-  const int64_t b = row / search.queries.size, width = args.frame ? kPrincipalFeatures : kPaperFeatures;
+  const int64_t b = row / search.queries.size,
+                width = args.frame ? kPrincipalFeatures : kPaperFeatures;
   const int64_t* indices = args.indices + row * search.k;
   const Vec3<T> query = load_point(search.queries.xyz, row);
 
@@ -55,7 +58,8 @@ RX_SHARED void group_query_backward(const GroupBackward<T>& args, int64_t row, T
   for (; count < search.k && indices[count] >= 0; ++count) {
     const Vec3<T> v = search.points.point(b, indices[count]) - query;
     const T lead = dot(v, v) - dot(farthest, farthest);
-    if (count == 0 || lead > 0 || (lead == 0 && indices[count] < indices[last])) farthest = v, last = count;
+    if (count == 0 || lead > 0 || (lead == 0 && indices[count] < indices[last]))
+      farthest = v, last = count;
     sum = sum + v;
   }
   const T share = T(1) / greater<int64_t>(count, 1);
@@ -65,7 +69,8 @@ RX_SHARED void group_query_backward(const GroupBackward<T>& args, int64_t row, T
   for (int64_t j = 0; j < count; ++j) {
     const T* grad = args.grad_features + (row * search.k + j) * width;
     const Vec3<T> v = search.points.point(b, indices[j]) - query;
-    const Vec3<T> grad_w = length_and_cosine_backward(v - n.reference, n, grad[1], grad[3], grad_direction);
+    const Vec3<T> grad_w =
+        length_and_cosine_backward(v - n.reference, n, grad[1], grad[3], grad_direction);
     Vec3<T> grad_v = grad_w + length_and_cosine_backward(v, n, grad[0], grad[2], grad_direction);
     if (args.frame)
       grad_v = grad_v + principal_features_backward(v, n, query - load_point(args.center, b),
@@ -74,11 +79,13 @@ RX_SHARED void group_query_backward(const GroupBackward<T>& args, int64_t row, T
     grad_reference = grad_reference - grad_w;
     store_point(grad_offsets, j, grad_v);
   }
-  grad_reference = grad_reference + (grad_direction - n.direction * dot(n.direction, grad_direction)) *
-                                        length_of(n.reference, n.negligible).inverse;
+  grad_reference =
+      grad_reference + (grad_direction - n.direction * dot(n.direction, grad_direction)) *
+                           length_of(n.reference, n.negligible).inverse;
   const bool from_farthest = length_of(sum * share, n.negligible).value == 0;
   for (int64_t j = 0; j < count; ++j) {
-    const Vec3<T> grad_v = load_point(grad_offsets, j) + grad_reference * (from_farthest ? T(j == last) : share);
+    const Vec3<T> grad_v =
+        load_point(grad_offsets, j) + grad_reference * (from_farthest ? T(j == last) : share);
     store_point(grad_offsets, j, grad_v);
     grad_query = grad_query - grad_v;
   }
@@ -93,13 +100,15 @@ void group_backward(const Context& context, const GroupBackward<T>& args) {
   const int64_t batch = args.search.batch, queries = args.search.queries.size, k = args.search.k;
   const int64_t size = args.search.points.size;
   T* grad_offsets = context.scratch<T>(3 * batch * queries * k);
-  for_each(context, batch * queries,
-           RX_LAMBDA(int64_t row) { group_query_backward(args, row, grad_offsets + 3 * row * k); });
+  for_each(
+      context, batch * queries,
+      RX_LAMBDA(int64_t row) { group_query_backward(args, row, grad_offsets + 3 * row * k); });
   for_each(context, 3 * batch * size, RX_LAMBDA(int64_t i) { args.grad_points[i] = 0; });
-  scatter_points(context, batch, queries * k, size, args.grad_points, RX_LAMBDA(int64_t b, int64_t e) {
-    const int64_t edge = b * queries * k + e, i = args.indices[edge];
-    return Contribution<T>{i, i < 0 ? Vec3<T>{} : load_point(grad_offsets, edge)};
-  });
+  scatter_points(
+      context, batch, queries * k, size, args.grad_points, RX_LAMBDA(int64_t b, int64_t e) {
+        const int64_t edge = b * queries * k + e, i = args.indices[edge];
+        return Contribution<T>{i, i < 0 ? Vec3<T>{} : load_point(grad_offsets, edge)};
+      });
 }
 RX_INSTANTIATE(group_backward, GroupBackward)
 

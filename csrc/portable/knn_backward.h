@@ -18,16 +18,17 @@ template <class T>
 void knn_backward(const Context& context, const KnnBackward<T>& args) {
   const int64_t batch = args.search.batch, queries = args.search.queries.size, k = args.search.k;
   const int64_t size = args.search.points.size;
-  for_each(context, batch * queries, RX_LAMBDA(int64_t row) {
-    Vec3<T> sum{};
-    for (int64_t j = 0, b = row / queries; j < k; ++j)
-      sum = sum - knn_pull(args, b, row - b * queries, row * k + j).value;
-    store_point(args.grad_queries, row, sum);
-  });
+  for_each(
+      context, batch * queries, RX_LAMBDA(int64_t row) {
+        Vec3<T> sum{};
+        for (int64_t j = 0, b = row / queries; j < k; ++j)
+          sum = sum - knn_pull(args, b, row - b * queries, row * k + j).value;
+        store_point(args.grad_queries, row, sum);
+      });
   for_each(context, 3 * batch * size, RX_LAMBDA(int64_t i) { args.grad_points[i] = 0; });
-  scatter_points(context, batch, queries * k, size, args.grad_points, RX_LAMBDA(int64_t b, int64_t e) {
-    return knn_pull(args, b, e / k, b * queries * k + e);
-  });
+  scatter_points(
+      context, batch, queries * k, size, args.grad_points,
+      RX_LAMBDA(int64_t b, int64_t e) { return knn_pull(args, b, e / k, b * queries * k + e); });
 }
 RX_INSTANTIATE(knn_backward, KnnBackward)
 

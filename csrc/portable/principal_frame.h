@@ -40,19 +40,20 @@ struct Eigensystem {
 
 template <class T>
 void principal_frame(const Context& context, const PrincipalFrame<T>& args) {
-  for_each(context, args.batch, RX_LAMBDA(int64_t b) {
-    constexpr int kSweeps = 6;  // the error is squared by each
-    Eigensystem system{{}, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
-    for (int i = 0; i < 9; ++i) system.matrix[i / 3][i % 3] = args.covariance[9 * b + i];
-    for (int sweep = 0; sweep < kSweeps; ++sweep)
-      system.rotate<0, 1>(), system.rotate<0, 2>(), system.rotate<1, 2>();
-    system.order<0, 1>(), system.order<1, 2>(), system.order<0, 1>();
-    for (int i = 0; i < 3; ++i) {
-      const Vec3<double> axis = system.axes[i];
-      store_point(args.frame, 3 * b + i, Vec3<T>{T(axis.x), T(axis.y), T(axis.z)});
-      args.variances[3 * b + i] = system.matrix[i][i];
-    }
-  });
+  for_each(
+      context, args.batch, RX_LAMBDA(int64_t b) {
+        constexpr int kSweeps = 6;  // the error is squared by each
+        Eigensystem system{{}, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
+        for (int i = 0; i < 9; ++i) system.matrix[i / 3][i % 3] = args.covariance[9 * b + i];
+        for (int sweep = 0; sweep < kSweeps; ++sweep)
+          system.rotate<0, 1>(), system.rotate<0, 2>(), system.rotate<1, 2>();
+        system.order<0, 1>(), system.order<1, 2>(), system.order<0, 1>();
+        for (int i = 0; i < 3; ++i) {
+          const Vec3<double> axis = system.axes[i];
+          store_point(args.frame, 3 * b + i, Vec3<T>{T(axis.x), T(axis.y), T(axis.z)});
+          args.variances[3 * b + i] = system.matrix[i][i];
+        }
+      });
 }
 RX_INSTANTIATE(principal_frame, PrincipalFrame)
 

@@ -26,8 +26,10 @@ class Embedded(NamedTuple):
     test_labels: np.ndarray
 
 
-def turn_by_degrees(points: Tensor, up: rotations.Up, seed: int | None = None) -> tuple[Tensor, Tensor]:
-    """Turns each shape by a random whole number of degrees. Returns the shapes and the rotations."""
+def turn_by_degrees(
+    points: Tensor, up: rotations.Up, seed: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Turns each shape by a random whole number of degrees. Returns the rotations too."""
     generator = None if seed is None else torch.Generator(points.device).manual_seed(seed)
     degrees = torch.randint(360, (len(points),), generator=generator, device=points.device)
     turns = rotations.about(up, degrees.deg2rad())
@@ -67,7 +69,9 @@ def invariance(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
     found = KMeans(len(chosen), n_init=1000, random_state=0).fit_predict(embeddings)
     ami = float(adjusted_mutual_info_score(labels, found))
     positions = TSNE(perplexity=min(30, len(copies) - 1), random_state=0).fit_transform(embeddings)
-    pictures.scatter(picture, positions, labels, f"t-SNE of {len(chosen)} shapes x 20 rotations, AMI {ami:.3f}")
+    pictures.scatter(
+        picture, positions, labels, f"t-SNE of {len(chosen)} shapes x 20 rotations, AMI {ami:.3f}"
+    )
     return ami
 
 
@@ -82,7 +86,9 @@ def alignment(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
     first, second = (("xyz".index(shapes.up) + step) % 3 for step in (1, 2))
     left_over = rotations.rotate(applied.mT, found)[:, first]
     degrees = torch.atan2(left_over[:, second], left_over[:, first]).rad2deg()
-    near = ((degrees[:, None] - torch.arange(180, device=degrees.device) + 90) % 180 - 90).abs() <= 15
+    near = (
+        (degrees[:, None] - torch.arange(180, device=degrees.device) + 90) % 180 - 90
+    ).abs() <= 15
     agreeing = sum(near[labels == label].sum(0).max().item() for label in labels.unique())
 
     aligned, rows = rotations.rotate(turned, found), []

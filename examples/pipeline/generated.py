@@ -12,7 +12,11 @@ Solid = tuple[int, str, Triple, Triple]  # the part, the kind, the half sizes an
 
 
 def _legs(part: int, x: float, z: float, height: float) -> list[Solid]:
-    return [(part, "box", (0.05, height, 0.05), (i * x, -height, j * z)) for i in (-1, 1) for j in (-1, 1)]
+    return [
+        (part, "box", (0.05, height, 0.05), (i * x, -height, j * z))
+        for i in (-1, 1)
+        for j in (-1, 1)
+    ]
 
 
 _DESIGNS: dict[str, list[Solid]] = {
@@ -43,9 +47,18 @@ _DESIGNS: dict[str, list[Solid]] = {
         (1, "tube", (0.03, 0.7, 0.03), (0, 0.7, 0)),
         (2, "tube", (0.35, 0.2, 0.35), (0, 1.5, 0)),
     ],
-    "bottle": [(0, "tube", (0.3, 0.6, 0.3), (0, 0, 0)), (1, "tube", (0.1, 0.25, 0.1), (0, 0.85, 0))],
-    "hammer": [(0, "tube", (0.07, 0.8, 0.07), (0, 0, 0)), (1, "box", (0.35, 0.1, 0.1), (0.1, 0.85, 0))],
-    "snowman": [(0, "ball", (0.5, 0.5, 0.5), (0, 0, 0)), (1, "ball", (0.3, 0.3, 0.3), (0, 0.75, 0))],
+    "bottle": [
+        (0, "tube", (0.3, 0.6, 0.3), (0, 0, 0)),
+        (1, "tube", (0.1, 0.25, 0.1), (0, 0.85, 0)),
+    ],
+    "hammer": [
+        (0, "tube", (0.07, 0.8, 0.07), (0, 0, 0)),
+        (1, "box", (0.35, 0.1, 0.1), (0.1, 0.85, 0)),
+    ],
+    "snowman": [
+        (0, "ball", (0.5, 0.5, 0.5), (0, 0, 0)),
+        (1, "ball", (0.3, 0.3, 0.3), (0, 0.75, 0)),
+    ],
 }
 
 
@@ -56,14 +69,18 @@ def generate(points: int, train: int = 32, test: int = 10) -> ShapeSet:
 
     def split(count: int) -> Split:
         labels = np.tile(np.arange(len(_DESIGNS)), count)
-        clouds, parts = zip(*(_draw(list(_DESIGNS.values())[c], points, rng) for c in labels), strict=True)
+        clouds, parts = zip(
+            *(_draw(list(_DESIGNS.values())[c], points, rng) for c in labels), strict=True
+        )
         arrays = normalized(np.stack(clouds)), labels, np.stack(parts) + first_parts[labels, None]
         return Split(*map(torch.from_numpy, arrays))
 
     return ShapeSet(split(train), split(test), list(_DESIGNS), "y")
 
 
-def _draw(design: list[Solid], count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _draw(
+    design: list[Solid], count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     parts, kinds, sizes, centers = map(np.array, zip(*design, strict=True))
     sizes = sizes * rng.uniform(0.85, 1.15, sizes.shape)
     sides = sizes[:, [1, 2, 0]] * sizes[:, [2, 0, 1]]  # the area facing along each axis

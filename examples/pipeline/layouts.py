@@ -33,7 +33,8 @@ def visible_files(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        if path.is_file()
+        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
     )
 
 
@@ -47,7 +48,11 @@ def read_folder(folder: Path, count: int, subset: str | None = None) -> ShapeSet
     pattern = rf"{re.escape(subset or 'modelnet40')}_(train|test)\.txt"
     if lists := [f for f in files if re.fullmatch(pattern, f.name)]:
         entries = [
-            Entry(f.parent / name.rsplit("_", 1)[0] / f"{name}.txt", name.rsplit("_", 1)[0], "test" in f.name)
+            Entry(
+                f.parent / name.rsplit("_", 1)[0] / f"{name}.txt",
+                name.rsplit("_", 1)[0],
+                "test" in f.name,
+            )
             for f in lists
             for name in _lines(f)
         ]
@@ -59,8 +64,8 @@ def read_folder(folder: Path, count: int, subset: str | None = None) -> ShapeSet
     ]
     if not entries:
         raise ValueError(
-            f"{folder} holds no data set: expected ply_data_{{train,test}}N.h5 files, ModelNet's or "
-            "ShapeNetPart's text layout, or CLASS/{train,test}/ folders of shape files"
+            f"{folder} holds no data set: expected ply_data_{{train,test}}N.h5 files, the text "
+            "layout of ModelNet or ShapeNetPart, or CLASS/{train,test}/ folders of shape files"
         )
     return _read_files(entries, _read_shape_file, count, "z")
 
@@ -74,14 +79,18 @@ def _assemble(arrays: dict[str, np.ndarray], classes: list[str], up: Up) -> Shap
     if is_test.all() or not is_test.any():
         raise ValueError(f"the data set has no {'training' if is_test.all() else 'test'} shapes")
     parts = torch.from_numpy(arrays["parts"]).long() if "parts" in arrays else None
-    everything = Split(torch.from_numpy(arrays["points"]), torch.from_numpy(arrays["labels"]).long(), parts)
+    everything = Split(
+        torch.from_numpy(arrays["points"]), torch.from_numpy(arrays["labels"]).long(), parts
+    )
     return ShapeSet(everything.take(~is_test), everything.take(is_test), classes, up)
 
 
 def _read_hdf5(tables: list[Path], count: int) -> ShapeSet:
     """ShapeNetPart's validation shapes join its training shapes, as in the papers."""
     if len(folders := {str(path.parent) for path in tables}) > 1:
-        raise ValueError(f"there are several data sets here; pass one of {', '.join(sorted(folders))}")
+        raise ValueError(
+            f"there are several data sets here; pass one of {', '.join(sorted(folders))}"
+        )
     pieces = [_read_table(path, count) for path in tables]
     shared = set.intersection(*map(set, pieces))
     arrays = {key: np.concatenate([piece[key] for piece in pieces]) for key in shared}
@@ -91,7 +100,9 @@ def _read_hdf5(tables: list[Path], count: int) -> ShapeSet:
         if listing.exists():
             classes = [line.split("\t")[0] for line in _lines(listing)]
             if len(classes) < needed:
-                raise ValueError(f"{listing} names {len(classes)} classes, but the labels need {needed}")
+                raise ValueError(
+                    f"{listing} names {len(classes)} classes, but the labels need {needed}"
+                )
     return _assemble(arrays, classes, "y")
 
 
@@ -101,8 +112,15 @@ def _read_table(path: Path, count: int) -> dict[str, np.ndarray]:
             points, labels = table["data"][:], table["label"][:].ravel().astype(np.int64)
             parts = table["pid"][:] if "pid" in table else None
     except (OSError, KeyError) as error:
-        raise ValueError(f"cannot read {path}, which must hold `data` and `label`: {error}") from error
-    if points.ndim != 3 or points.shape[2] < 3 or labels.shape != points.shape[:1] or (labels < 0).any():
+        raise ValueError(
+            f"cannot read {path}, which must hold `data` and `label`: {error}"
+        ) from error
+    if (
+        points.ndim != 3
+        or points.shape[2] < 3
+        or labels.shape != points.shape[:1]
+        or (labels < 0).any()
+    ):
         raise ValueError(f"{path} must hold `data` [S, N, 3] and `label` [S] counting from 0")
     if not np.isfinite(points[..., :3]).all():
         raise ValueError(f"{path} has coordinates that are not finite")
@@ -115,7 +133,9 @@ def _read_table(path: Path, count: int) -> dict[str, np.ndarray]:
 def _shapenet_entries(lists: list[Path]) -> list[Entry]:
     root = lists[0].parent.parent
     listing = root / "synsetoffset2category.txt"
-    names = {line.split()[1]: line.split()[0] for line in (_lines(listing) if listing.exists() else [])}
+    names = {
+        line.split()[1]: line.split()[0] for line in (_lines(listing) if listing.exists() else [])
+    }
     return [
         Entry(root / synset / f"{name}.txt", names.get(synset, synset), "test" in path.name)
         for path in lists
@@ -152,7 +172,9 @@ def _read_files(entries: list[Entry], read: Reader, count: int, up: Up) -> Shape
     if segs and len(segs) < len(entries):
         bare = next(entry.path for entry in entries if not entry.path.with_suffix(".seg").exists())
         raise ValueError(f"{bare} has no .seg file, though other shapes do")
-    key = fingerprint([*(entry.path for entry in entries), *segs], count, [entry[1:] for entry in entries])
+    key = fingerprint(
+        [*(entry.path for entry in entries), *segs], count, [entry[1:] for entry in entries]
+    )
     cached = cache_folder() / f"samples-{key}.npz"
     if not cached.exists():
         samples = [read(entry.path, count) for entry in tqdm(entries, "reading", disable=None)]
@@ -165,7 +187,9 @@ def _read_files(entries: list[Entry], read: Reader, count: int, up: Up) -> Shape
         if labelled := [parts for _, parts in samples if parts is not None]:
             parts = np.stack(labelled).astype(np.int64)
             if segs:  # these labels start afresh in each class
-                parts = np.unique(parts + labels[:, None] * (parts.max() + 1), return_inverse=True)[1]
+                parts = np.unique(parts + labels[:, None] * (parts.max() + 1), return_inverse=True)[
+                    1
+                ]
             arrays["parts"] = parts.reshape(len(entries), count)
         with atomic_writer(cached) as file:
             np.savez(file, allow_pickle=False, **arrays)

@@ -25,11 +25,20 @@ def colors_of(labels: np.ndarray) -> np.ndarray:
 
 def curves(path: Path, histories: dict[str, list[dict[str, float]]]) -> None:
     """Each metric against the epoch, with a line for each run."""
-    metrics = [name for name in next(iter(histories.values()))[0] if name not in ("epoch", "seconds")]
+    metrics = [
+        name for name in next(iter(histories.values()))[0] if name not in ("epoch", "seconds")
+    ]
     figure = Figure((5 * len(metrics), 3.8), layout="constrained")
-    for axes, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+    for axes, metric in zip(
+        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+    ):
         for name, history in histories.items():
-            axes.plot([row["epoch"] for row in history], [row[metric] for row in history], ".-", label=name)
+            axes.plot(
+                [row["epoch"] for row in history],
+                [row[metric] for row in history],
+                ".-",
+                label=name,
+            )
         axes.set(xlabel="epoch", title=metric)
         axes.grid(alpha=0.3)
     if len(histories) > 1:
@@ -46,9 +55,11 @@ def clouds(path: Path, rows: Sequence[Sequence[Panel]], up: Up) -> None:
         for c, (points, title, parts) in enumerate(row):
             seen = np.roll(points, 2 - "xyz".index(up), 1) @ view.T
             order = seen[:, 2].argsort()
-            color = colormaps["viridis"](seen[:, 2] / 2 + 0.5) if parts is None else colors_of(parts)
+            color = (
+                colormaps["viridis"](seen[:, 2] / 2 + 0.5) if parts is None else colors_of(parts)
+            )
             axes = figure.add_subplot(len(rows), columns, r * columns + c + 1)
-            axes.scatter(*seen[order, :2].T, s=3, c=color[order], linewidths=0)
+            axes.scatter(seen[order, 0], seen[order, 1], s=3, c=color[order], linewidths=0)
             axes.set(xlim=(-1, 1), ylim=(-1, 1), aspect="equal")
             axes.set_title(title, fontsize="small", parse_math=False)
             axes.set_axis_off()
@@ -58,5 +69,5 @@ def clouds(path: Path, rows: Sequence[Sequence[Panel]], up: Up) -> None:
 def scatter(path: Path, positions: np.ndarray, labels: np.ndarray, title: str) -> None:
     figure = Figure((4.5, 4.5), layout="constrained")
     axes = figure.add_subplot(title=title, xticks=[], yticks=[])
-    axes.scatter(*positions.T, c=colors_of(labels), s=18)
+    axes.scatter(positions[:, 0], positions[:, 1], c=colors_of(labels), s=18)
     figure.savefig(path)

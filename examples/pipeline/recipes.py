@@ -29,18 +29,24 @@ class Recipe:
 
     def augment(self, points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
         if self.stretch:
-            points = points * torch.empty_like(points[:, :1]).uniform_(1 - self.stretch, 1 + self.stretch)
+            points = points * torch.empty_like(points[:, :1]).uniform_(
+                1 - self.stretch, 1 + self.stretch
+            )
         if self.jitter:
             points = points + self.jitter * torch.randn_like(points)
         return turn(points, rotation, up)
 
 
-def turn(points: Tensor, rotation: str, up: rotations.Up, generator: torch.Generator | None = None) -> Tensor:
+def turn(
+    points: Tensor, rotation: str, up: rotations.Up, generator: torch.Generator | None = None
+) -> Tensor:
     """`rotation` is "upright", "z" or "SO3"."""
     if rotation == "upright":
         return points
     axis = up if rotation == "z" else None
-    return rotations.rotate(points, rotations.random(len(points), axis, generator=generator, device=points.device))
+    return rotations.rotate(
+        points, rotations.random(len(points), axis, generator=generator, device=points.device)
+    )
 
 
 def turn_for_test(points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
@@ -48,7 +54,9 @@ def turn_for_test(points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
     return turn(points, rotation, up, torch.Generator(points.device).manual_seed(0))
 
 
-_PRINCIPAL = Recipe(3e-3, cosine, weight_decay=0.05, label_smoothing=0.2, stretch=0.2, geometry="principal")
+_PRINCIPAL = Recipe(
+    3e-3, cosine, weight_decay=0.05, label_smoothing=0.2, stretch=0.2, geometry="principal"
+)
 CLASSIFICATION = {
     # Times 0.7 every 200,000 shapes is 12.3 times in 250 epochs of ModelNet40.
     "paper": Recipe(schedule=lambda progress: 0.7 ** int(12.3 * progress)),

@@ -15,7 +15,9 @@ class Split(NamedTuple):
     parts: Tensor | None = None  # [S, N]
 
     def take(self, rows: Tensor | slice) -> "Split":
-        return Split(self.points[rows], self.labels[rows], None if self.parts is None else self.parts[rows])
+        return Split(
+            self.points[rows], self.labels[rows], None if self.parts is None else self.parts[rows]
+        )
 
     def varied(self, count: int) -> list[int]:
         """The rows of a few shapes, from as many classes as there are."""
@@ -36,7 +38,9 @@ class ShapeSet:
 
     def with_classes(self, names: list[str]) -> "ShapeSet":
         """Only the shapes of those classes, numbered in that order."""
-        numbers = self.train.labels.new_tensor([names.index(c) if c in names else -1 for c in self.classes])
+        numbers = self.train.labels.new_tensor(
+            [names.index(c) if c in names else -1 for c in self.classes]
+        )
         train, test = (
             split._replace(labels=numbers[split.labels]).take(numbers[split.labels] >= 0)
             for split in (self.train, self.test)
@@ -47,17 +51,23 @@ class ShapeSet:
         """Holds out training shapes, the same on every run, in place of the test shapes."""
         order = torch.randperm(len(self.train.labels), generator=torch.Generator().manual_seed(0))
         held = max(1, round(share * len(order)))
-        return replace(self, train=self.train.take(order[held:]), test=self.train.take(order[:held]))
+        return replace(
+            self, train=self.train.take(order[held:]), test=self.train.take(order[:held])
+        )
 
     def per_class(self, scores: Tensor) -> dict[str, float]:
         """The mean of the test shapes' scores in each class that has any."""
         labels = self.test.labels
-        return {self.classes[c]: scores[labels == c].mean().item() for c in labels.unique().tolist()}
+        return {
+            self.classes[c]: scores[labels == c].mean().item() for c in labels.unique().tolist()
+        }
 
     def parts_of_classes(self) -> list[list[int]]:
         """The part labels that occur in each class."""
         if self.train.parts is None or self.test.parts is None:
-            raise ValueError("the data has no part labels: `pid` in HDF5, or a .seg beside each file")
+            raise ValueError(
+                "the data has no part labels: `pid` in HDF5, or a .seg beside each file"
+            )
         parts = torch.cat([self.train.parts, self.test.parts])
         labels = torch.cat([self.train.labels, self.test.labels])
         return [parts[labels == label].unique().tolist() for label in range(len(self.classes))]

@@ -54,16 +54,22 @@ def locate(source: str) -> Path:
     path = Path(source).expanduser()
     if not path.exists():
         if source not in DOWNLOADS:
-            raise ValueError(f"{source} is no folder, archive or known name ({', '.join(DOWNLOADS)})")
+            raise ValueError(
+                f"{source} is no folder, archive or known name ({', '.join(DOWNLOADS)})"
+            )
         path = _download(*DOWNLOADS[source])
     return path if path.is_dir() else _unpack(path)
 
 
 def _download(url: str, checksum: str | None) -> Path:
     target = cache_folder() / url.rsplit("/", 1)[1]
-    if target.exists():  # pooch would replace a file that differs, and the user may have put it there
+    if (
+        target.exists()
+    ):  # pooch would replace a file that differs, and the user may have put it there
         if checksum and pooch.file_hash(str(target)) != checksum:
-            raise ValueError(f"{target} has the wrong checksum: delete it, or pass its path as it is")
+            raise ValueError(
+                f"{target} has the wrong checksum: delete it, or pass its path as it is"
+            )
         return target
     try:
         return Path(pooch.retrieve(url, checksum, target.name, target.parent, progressbar=True))

@@ -18,7 +18,9 @@ class Step:
     Nothing in a step waits for the device: the losses add up there, in `total_loss`.
     """
 
-    def __init__(self, model: nn.Module, loss: Loss, shapes: Split, recipe: Recipe, parallel: bool = False) -> None:
+    def __init__(
+        self, model: nn.Module, loss: Loss, shapes: Split, recipe: Recipe, parallel: bool = False
+    ) -> None:
         device = shapes.points.device
         self.model, self.loss, self.shapes = model, loss, shapes
         self.use_graph = device.type == "cuda" and not parallel
@@ -28,7 +30,11 @@ class Step:
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         self.rate = torch.tensor(recipe.learning_rate, device=device)
         self.optimizer = torch.optim.AdamW(
-            model.parameters(), self.rate, weight_decay=recipe.weight_decay, fused=True, capturable=self.use_graph
+            model.parameters(),
+            self.rate,
+            weight_decay=recipe.weight_decay,
+            fused=True,
+            capturable=self.use_graph,
         )
         self.total_loss = torch.zeros((), device=device)
         self.graph: torch.cuda.CUDAGraph | None = None

@@ -7,7 +7,13 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], digits: int =
     """The first column is aligned left and the others right. None shows as a dash."""
 
     def show(value: object) -> str:
-        return "-" if value is None else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
+        return (
+            "-"
+            if value is None
+            else f"{value:.{digits}f}"
+            if isinstance(value, float)
+            else str(value)
+        )
 
     lines = [[show(value) for value in row] for row in (header, *rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))

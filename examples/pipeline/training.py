@@ -36,7 +36,7 @@ def train(
     finish: Callable[[Model], None] = lambda _: None,
     **extra: Any,
 ) -> tuple[Model, History]:
-    """Trains, or carries on from the checkpoint in the run's folder. Returns the last epoch's model.
+    """Trains, or carries on from the run's checkpoint. Returns the last epoch's model.
 
     `score` is logged after each epoch, `finish` runs before the last checkpoint, and `extra` is
     stored in each.
@@ -44,7 +44,9 @@ def train(
     count, size = shapes.train.points.shape[:2]
     batch_size = min(run.options.batch_size, count)
     if batch_size < 2 or batch_size < run.processes:
-        raise ValueError(f"a batch needs at least 2 shapes, and one for each process, not {batch_size}")
+        raise ValueError(
+            f"a batch needs at least 2 shapes, and one for each process, not {batch_size}"
+        )
     steps, path = count // batch_size, run.folder / "checkpoint.pt"
     _seed(run.options.seed)
     model, saved = _restore(run) or (build(), {})
@@ -58,7 +60,9 @@ def train(
         step.prepare(batch_size)
 
     done = len(history) * steps
-    with tqdm(total=epochs * steps, initial=done, desc=run.folder.name, disable=run.rank > 0 or None) as bar:
+    with tqdm(
+        total=epochs * steps, initial=done, desc=run.folder.name, disable=run.rank > 0 or None
+    ) as bar:
         for epoch in range(len(history), epochs):
             began = time.perf_counter()
             _seed(run.options.seed, epoch)
@@ -73,13 +77,19 @@ def train(
                 distributed.all_reduce(step.total_loss)
             mean_loss = step.total_loss.item() / (steps * run.processes)
             if not math.isfinite(mean_loss):
-                raise ValueError(f"the loss is {mean_loss} in epoch {epoch + 1}; the checkpoint before it is kept")
+                raise ValueError(
+                    f"the loss is {mean_loss} in epoch {epoch + 1}; the last checkpoint stands"
+                )
             seconds = time.perf_counter() - began
-            history.append(dict(epoch=epoch + 1, loss=mean_loss, **score(model.eval()), seconds=seconds))
+            history.append(
+                dict(epoch=epoch + 1, loss=mean_loss, **score(model.eval()), seconds=seconds)
+            )
             if epoch + 1 == epochs:
                 finish(model)
             if run.rank == 0:
-                facts = dict(extra, classes=shapes.classes, up=shapes.up, points=size, history=history)
+                facts = dict(
+                    extra, classes=shapes.classes, up=shapes.up, points=size, history=history
+                )
                 rx.save_checkpoint(path, model, optimizer=step.optimizer.state_dict(), **facts)
                 bar.write("  ".join(f"{name} {value:.4g}" for name, value in history[-1].items()))
             _log(run, history)
@@ -97,7 +107,9 @@ def predict(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
 
 
 def _seed(*numbers: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence([n % 2**64 for n in numbers]).generate_state(1)[0]))
+    torch.manual_seed(
+        int(np.random.SeedSequence([n % 2**64 for n in numbers]).generate_state(1)[0])
+    )
 
 
 def _restore(run: Run) -> tuple[Any, dict[str, Any]] | None:

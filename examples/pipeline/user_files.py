@@ -1,4 +1,4 @@
-"""Reading a user's many files, of which some may be bad, and writing results beside none of them."""
+"""Reading a user's many files, of which some may be bad, and writing a result for each."""
 
 import os
 import sys
@@ -43,7 +43,11 @@ def expand(paths: Iterable[Path]) -> list[Path]:
     """The files, and the shape files below the folders, each once."""
     found: dict[Path, Path] = {}
     for path in paths:
-        files = [f for f in visible_files(path) if f.suffix.lower() in SUFFIXES] if path.is_dir() else [path]
+        files = (
+            [f for f in visible_files(path) if f.suffix.lower() in SUFFIXES]
+            if path.is_dir()
+            else [path]
+        )
         if not files:
             raise ValueError(f"{path} holds no shape files ({', '.join(SUFFIXES)})")
         found |= {file.resolve(): file for file in files}
@@ -54,7 +58,10 @@ def output_paths(files: list[Path], folder: Path) -> dict[Path, Path]:
     """Mirrors the files' own folders and keeps their suffixes, so that no two share a name."""
     places = [Path(os.path.abspath(file)) for file in files]
     root = os.path.commonpath([place.parent for place in places])
-    return {file: folder / f"{place.relative_to(root)}.ply" for file, place in zip(files, places, strict=True)}
+    return {
+        file: folder / f"{place.relative_to(root)}.ply"
+        for file, place in zip(files, places, strict=True)
+    }
 
 
 def write_ply(path: Path, shape: Shape, **bytes_per_vertex: np.ndarray) -> None:
@@ -63,7 +70,9 @@ def write_ply(path: Path, shape: Shape, **bytes_per_vertex: np.ndarray) -> None:
         [*shape.vertices.T, *bytes_per_vertex.values()],
         [*((axis, "<f8") for axis in "xyz"), *((name, "u1") for name in bytes_per_vertex)],
     )
-    faces = np.empty(0 if shape.faces is None else len(shape.faces), [("n", "u1"), ("corners", "<i4", 3)])
+    faces = np.empty(
+        0 if shape.faces is None else len(shape.faces), [("n", "u1"), ("corners", "<i4", 3)]
+    )
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
     header += [f"property double {axis}" for axis in "xyz"]
     header += [f"property uchar {name}" for name in bytes_per_vertex]
@@ -72,4 +81,6 @@ def write_ply(path: Path, shape: Shape, **bytes_per_vertex: np.ndarray) -> None:
         header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_writer(path) as file:
-        file.write("\n".join([*header, "end_header\n"]).encode() + vertices.tobytes() + faces.tobytes())
+        file.write(
+            "\n".join([*header, "end_header\n"]).encode() + vertices.tobytes() + faces.tobytes()
+        )

@@ -1,4 +1,4 @@
-"""Points as text columns. NumPy reads the table; this finds where it starts and which are x, y, z."""
+"""Points as text columns. NumPy reads the table; this finds its start, and x, y and z."""
 
 import io
 import re
@@ -9,7 +9,9 @@ from .shape import Fault, Shape
 
 _SEPARATORS = (";", "|", ",", "\t", None)  # None is any white space
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
-_AXIS_NAME = re.compile(r"[\W_]*(?:(?:pos(?:ition)?|points?|coord)[\W_]*)?([xyz])(?:\W.*|_m+|_coord)?")
+_AXIS_NAME = re.compile(
+    r"[\W_]*(?:(?:pos(?:ition)?|points?|coord)[\W_]*)?([xyz])(?:\W.*|_m+|_coord)?"
+)
 _SYNONYMS = {"easting": "x", "northing": "y", "elevation": "z", "height": "z"}
 
 
@@ -31,7 +33,11 @@ def read_columns(data: bytes) -> Shape:
         text = text.replace(",", ".")  # decimal commas
     points = _read_table(text, separator, columns)
     if points is None:
-        bad = (row for row, line in zip(rows, text.split("\n"), strict=True) if _read_table(line, separator, columns) is None)
+        bad = (
+            row
+            for row, line in zip(rows, text.split("\n"), strict=True)
+            if _read_table(line, separator, columns) is None
+        )
         raise _bad_line(*next(bad))
 
     counts = [line.strip(' \t,;|"') for _, line in lines[:start]]
@@ -45,7 +51,14 @@ def read_columns(data: bytes) -> Shape:
 def _read_table(text: str, separator: str | None, columns: list[int]) -> np.ndarray | None:
     """None unless every row has three finite coordinates."""
     try:
-        points = np.loadtxt(io.StringIO(text), delimiter=separator, usecols=columns, quotechar='"', comments=None, ndmin=2)
+        points = np.loadtxt(
+            io.StringIO(text),
+            delimiter=separator,
+            usecols=columns,
+            quotechar='"',
+            comments=None,
+            ndmin=2,
+        )
     except ValueError:
         return None
     return points if np.isfinite(points).all() else None

@@ -73,19 +73,25 @@ def _checked(shape: Shape) -> Shape:
 def _read_pcd(data: bytes) -> Shape:
     from pypcd4 import PointCloud
 
-    if re.search(rb"(?m)^DATA\s+ascii", data[:4096]):  # pypcd4 wants exactly one space between values
+    if re.search(
+        rb"(?m)^DATA\s+ascii", data[:4096]
+    ):  # pypcd4 wants exactly one space between values
         data = b"\n".join(b" ".join(line.split()) for line in data.splitlines() if line.strip())
-    cloud = PointCloud.from_fileobj(io.BytesIO(data))
+    cloud = PointCloud.from_fileobj(io.BytesIO(data))  # type: ignore[arg-type]
     points = np.stack([np.atleast_1d(cloud.pc_data[axis]) for axis in "xyz"], 1)
     if len(points) != cloud.metadata.points:
-        raise Fault(f"it is truncated: it promises {cloud.metadata.points} points and has {len(points)}")
+        raise Fault(
+            f"it is truncated: it promises {cloud.metadata.points} points and has {len(points)}"
+        )
     return Shape(points[~np.isnan(points).any(1)])  # NaN is this format's mark for no return
 
 
 def _read_array(data: bytes) -> Shape:
     array = np.load(io.BytesIO(data), allow_pickle=False)
     if array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind not in "fiu":
-        raise Fault(f"it holds {array.dtype} of shape {list(array.shape)}, not numbers of shape [N, 3]")
+        raise Fault(
+            f"it holds {array.dtype} of shape {list(array.shape)}, not numbers of shape [N, 3]"
+        )
     if array.shape[0] in (3, 4, 6) and array.shape[1] > 16:
         raise Fault(f"it has shape {list(array.shape)}; save its transpose, with a point a row")
     return Shape(array[:, :3])

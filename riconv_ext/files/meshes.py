@@ -2,12 +2,15 @@
 
 import io
 import re
+from typing import Any
 
 import numpy as np
 
 from .shape import Fault, Shape
 
-_OPTIONS = dict(process=False, skip_materials=True, maintain_order=True, fix_texture=False)
+_OPTIONS: dict[str, Any] = dict(
+    process=False, skip_materials=True, maintain_order=True, fix_texture=False
+)
 
 
 def read_mesh(data: bytes, kind: str) -> Shape:
@@ -39,7 +42,9 @@ def _as_text(data: bytes, kind: str) -> str | None:
         if kind == "stl" and len(data) != 84 + 50 * int.from_bytes(data[80:84], "little"):
             raise Fault("it is truncated, or is not an STL file: its size and its header disagree")
         return None
-    lines = (line.partition("#")[0].split() for line in data.decode("utf-8", "replace").splitlines())
+    lines = (
+        line.partition("#")[0].split() for line in data.decode("utf-8", "replace").splitlines()
+    )
     return "".join(f"{' '.join(words)}\n" for words in lines if words)
 
 
@@ -55,7 +60,9 @@ def _geometry_of_obj(text: str) -> str:
             vertices.append(" ".join(line.split()[:4]))
         elif line.startswith("f "):
             corners = (int(corner.partition("/")[0]) for corner in line.split()[1:])
-            faces.append(" ".join(["f", *(str(i if i > 0 else len(vertices) + 1 + i) for i in corners)]))
+            faces.append(
+                " ".join(["f", *(str(i if i > 0 else len(vertices) + 1 + i) for i in corners)])
+            )
     return "\n".join([*vertices, *faces, ""])
 
 

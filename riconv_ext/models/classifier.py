@@ -36,14 +36,21 @@ class Classifier(nn.Module):
         checks.count("num_classes", num_classes, 1)
         checks.count("layers", layers, 1, 4)
         self.settings = dict(
-            num_classes=num_classes, geometry=geometry, axis=axis, layers=layers, lift=lift, pooled=pooled
+            num_classes=num_classes,
+            geometry=geometry,
+            axis=axis,
+            layers=layers,
+            lift=lift,
+            pooled=pooled,
         )
         self.pooled = pooled
         stages = (_UNSAMPLED, *STAGES) if layers == 4 else STAGES[:layers]
         self.encoder = Encoder(stages, axis, geometry, lift)
         self.head = Head(stages[-1].channels, 512, 256, num_classes)
 
-    def forward(self, points: Tensor, lengths: Tensor | None = None, *, votes: bool = False) -> Tensor:
+    def forward(
+        self, points: Tensor, lengths: Tensor | None = None, *, votes: bool = False
+    ) -> Tensor:
         """Logits `[B, classes]` for `[B, N, 3]`: the mean of the last points' votes.
 
         With `votes=True` it returns those, `[B, 64, classes]`. The paper trains on all of them.

@@ -24,6 +24,8 @@ def drop_half(rows: Tensor) -> Tensor:
     """Dropout at 0.5. On a CPU torch draws a number for each element; here each takes one bit."""
     if not rows.is_cpu or rows.shape[-1] % 32:
         return nn.functional.dropout(rows, 0.5)
-    draws = torch.randint(-(2**31), 2**31, (*rows.shape[:-1], rows.shape[-1] // 32, 1), dtype=torch.int32)
+    draws = torch.randint(
+        -(2**31), 2**31, (*rows.shape[:-1], rows.shape[-1] // 32, 1), dtype=torch.int32
+    )
     keep = (draws >> torch.arange(32, dtype=torch.int32)) & 1
     return rows * (keep.flatten(-2) * 2).to(rows.dtype)

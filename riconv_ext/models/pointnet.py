@@ -9,7 +9,7 @@ from .head import Head
 
 
 class PointNetEncoder(nn.Module):
-    """3 to 64 to 128 to `channels` on each point, then the maximum: `[B, N, 3]` to `[B, channels]`."""
+    """3 to 64 to 128 to `channels` on each point, then the maximum over the points."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -30,6 +30,8 @@ class PointNet(nn.Module):
         self.settings = dict(num_classes=num_classes)
         self.encoder, self.head = PointNetEncoder(1024), Head(1024, 512, 256, num_classes)
 
-    def forward(self, points: Tensor, lengths: Tensor | None = None, *, votes: bool = False) -> Tensor:
+    def forward(
+        self, points: Tensor, lengths: Tensor | None = None, *, votes: bool = False
+    ) -> Tensor:
         logits = self.head(self.encoder(points, lengths)[:, None], lengths)
         return logits if votes else logits[:, 0]

@@ -35,7 +35,12 @@ class Pyramid:
     """
 
     def __init__(
-        self, points: Tensor, lengths: Tensor | None, samples: int, geometry: Geometry, training: bool
+        self,
+        points: Tensor,
+        lengths: Tensor | None,
+        samples: int,
+        geometry: Geometry,
+        training: bool,
     ) -> None:
         points = checks.cloud("points", points)
         checks.count("the number of points", points.shape[1], 1)
@@ -44,14 +49,18 @@ class Pyramid:
         self.center = centroid(points, lengths=lengths)
         self.frame = None
         if geometry == "principal":
-            self.frame = self._shaken_frame() if training else principal_frame(points, lengths=lengths)
+            self.frame = (
+                self._shaken_frame() if training else principal_frame(points, lengths=lengths)
+            )
         if training:
             start = self._random_indices(1)[:, 0]
         else:
             spread = (points - self.center[:, None]).square().sum(2)
             start = torch.where(is_real(points, lengths), spread, -1).argmax(1)
         count = torch.sym_min(samples, points.shape[1])
-        self.sample = gather(points, farthest_point_sample(points, count, start=start, lengths=lengths))
+        self.sample = gather(
+            points, farthest_point_sample(points, count, start=start, lengths=lengths)
+        )
 
     def level(self, samples: int | None) -> Level:
         if samples is None:
@@ -91,18 +100,24 @@ class Pyramid:
 class Encoder(nn.Module):
     """RIConv layers on ever smaller samples of a cloud."""
 
-    def __init__(self, stages: Sequence[Stage], axis: Axis, geometry: Geometry, lift: bool = True) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], axis: Axis, geometry: Geometry, lift: bool = True
+    ) -> None:
         super().__init__()
         self.samples = [stage.samples for stage in stages]
         self.largest_sample = max(stage.samples or 0 for stage in stages)
         self.geometry: Geometry = geometry
         widths = [0, *(stage.channels for stage in stages)]
         self.layers = nn.ModuleList(
-            RIConv(width, stage.channels, stage.k, stage.bins, axis=axis, geometry=geometry, lift=lift)
+            RIConv(
+                width, stage.channels, stage.k, stage.bins, axis=axis, geometry=geometry, lift=lift
+            )
             for width, stage in zip(widths, stages, strict=False)
         )
 
-    def forward(self, points: Tensor, lengths: Tensor | None) -> tuple[Pyramid, list[tuple[Level, Tensor]]]:
+    def forward(
+        self, points: Tensor, lengths: Tensor | None
+    ) -> tuple[Pyramid, list[tuple[Level, Tensor]]]:
         """The pyramid, and each layer's level and features."""
         pyramid = Pyramid(points, lengths, self.largest_sample, self.geometry, self.training)
         source, features, outputs = pyramid.cloud, None, []

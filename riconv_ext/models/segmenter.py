@@ -15,7 +15,9 @@ _DOWN = (Stage(512, 64, 4, 128), Stage(128, 32, 2, 256), Stage(32, 16, 1, 512))
 class Segmenter(nn.Module):
     """A U-Net of RIConv layers. The shape's category is not an input."""
 
-    def __init__(self, num_parts: int, *, geometry: Geometry = "paper", axis: Axis = "center") -> None:
+    def __init__(
+        self, num_parts: int, *, geometry: Geometry = "paper", axis: Axis = "center"
+    ) -> None:
         super().__init__()
         checks.count("num_parts", num_parts, 1)
         self.settings = dict(num_parts=num_parts, geometry=geometry, axis=axis)

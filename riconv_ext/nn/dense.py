@@ -41,6 +41,8 @@ class Lift(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         if features.dim() > 3:
-            rows = self.forward(features.flatten(0, -3), None if lengths is None else lengths.flatten())
+            rows = self.forward(
+                features.flatten(0, -3), None if lengths is None else lengths.flatten()
+            )
             return rows.unflatten(0, features.shape[:-2])
         return self.output(self.hidden(features, lengths), lengths)

@@ -43,7 +43,9 @@ class RIConv(nn.Module):
         self.lift = Lift(FEATURE_COUNTS[geometry]) if lift else None
         channels = in_channels + (Lift.out_channels if lift else FEATURE_COUNTS[geometry])
         bound = 1 / math.sqrt(channels * bins)  # as for torch's convolutions
-        self.weight = nn.Parameter(torch.empty(out_channels, channels, bins).uniform_(-bound, bound))
+        self.weight = nn.Parameter(
+            torch.empty(out_channels, channels, bins).uniform_(-bound, bound)
+        )
         self.norm: Norm = nn.BatchNorm1d(out_channels)
 
     def forward(
@@ -61,7 +63,9 @@ class RIConv(nn.Module):
         if features is not None:
             checks.tensor("features", features, ("B", "N", self.in_channels))
         elif self.in_channels:
-            raise ValueError(f"this layer takes features of shape [B, N, {self.in_channels}], not None")
+            raise ValueError(
+                f"this layer takes features of shape [B, N, {self.in_channels}], not None"
+            )
         if queries is None and query_lengths is None:
             query_lengths = lengths
         out = riconv(

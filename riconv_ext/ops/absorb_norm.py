@@ -54,7 +54,8 @@ def _backward(_: Any, kept: list[Any], grad: Tensor) -> tuple[Tensor | None, ...
 
 _LAYER = "Tensor weight, Tensor gain, Tensor bias, float eps, Tensor? moments"
 _absorb_norm_backward = define(
-    f"absorb_norm_backward({_LAYER}, Tensor statistics, Tensor grad) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"absorb_norm_backward({_LAYER}, Tensor statistics, Tensor grad) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
     _allocate_backward,
     partial(_launch, "absorb_norm_backward"),
 )

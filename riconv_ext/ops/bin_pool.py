@@ -39,7 +39,9 @@ def check_slots(groups: Groups) -> tuple[Tensor, Tensor]:
         raise TypeError(f"groups must be riconv_ext.Groups, not {type(groups).__name__}")
     _, indices, offsets = groups
     checks.tensor("groups.indices", indices, ("B", "M", "k"), integer=True)
-    checks.tensor("groups.offsets", offsets, (*indices.shape[:2], "bins + 1"), indices, integer=True)
+    checks.tensor(
+        "groups.offsets", offsets, (*indices.shape[:2], "bins + 1"), indices, integer=True
+    )
     checks.count("the number of bins", offsets.shape[2] - 1, 1)
     return indices.long(), offsets.int()
 
@@ -49,7 +51,9 @@ def _allocate(values: Tensor, _: Tensor | None, offsets: Tensor) -> tuple[Tensor
     return values.new_empty(shape), values.new_empty(shape, dtype=torch.int32)
 
 
-def _run(out: tuple[Tensor, Tensor], values: Tensor, indices: Tensor | None, offsets: Tensor) -> None:
+def _run(
+    out: tuple[Tensor, Tensor], values: Tensor, indices: Tensor | None, offsets: Tensor
+) -> None:
     bins = words.bins(offsets, values.shape[1] if indices is None else indices.shape[2])
     native.launch("bin_pool", values, *values.shape, values, indices, *bins, *out)
 

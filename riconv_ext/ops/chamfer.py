@@ -27,7 +27,7 @@ def chamfer_distance(
     a_lengths: Tensor | None = None,
     b_lengths: Tensor | None = None,
 ) -> Any:
-    """By default, mean(a to b) + mean(b to a) of squared nearest distances, averaged over the batch.
+    """By default, mean(a to b) + mean(b to a) of squared nearest distances, as a batch mean.
 
     A pair with an empty cloud, or with a coordinate that is not finite, gives NaN.
 
@@ -65,7 +65,9 @@ def _allocate(a: Tensor, b: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     from_a, from_b = (batch, a.shape[1]), (batch, b.shape[1] if directions == 2 else 0)
     totals = (batch, directions)
     distances = [a.new_empty(shape) for shape in (totals, from_a, from_b)]
-    return *distances, *[a.new_empty(shape, dtype=torch.int64) for shape in (from_a, from_b, totals)]
+    return *distances, *[
+        a.new_empty(shape, dtype=torch.int64) for shape in (from_a, from_b, totals)
+    ]
 
 
 def _words(out: Sequence[Tensor], a: Tensor, b: Tensor, *rest: Any) -> words.Words:

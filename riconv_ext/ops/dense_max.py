@@ -14,8 +14,8 @@ from .. import native, reference
 from ..layers import DenseLike
 from ..reference.padding import zero_padding
 from . import checks
-from .bin_pool import pool
 from .absorb_norm import absorb_norm
+from .bin_pool import pool
 from .registry import define
 from .slabs import slabs
 
@@ -23,7 +23,7 @@ _RUN = 32  # rows in a first-level bin: short runs keep a CPU in cache and a GPU
 
 
 def dense_max(values: Tensor, layer: DenseLike, *, lengths: Tensor | None = None) -> Tensor:
-    """The maximum over points of `layer(values)`: `[B, N, F]` to `[B, C]`. An empty cloud gives 0."""
+    """The maximum over points of `layer(values)`: `[B, N, F]` to `[B, C]`, or 0 if none."""
     weight = layer.linear.weight
     checks.tensor("values", values, ("B", "N", weight.shape[1]))
     lengths = checks.per_cloud("lengths", lengths, values)

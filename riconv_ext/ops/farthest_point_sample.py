@@ -35,7 +35,9 @@ def farthest_point_sample(
         first, starts = int(start), None
     if not native.has_kernels(points):
         return reference.farthest_point_sample(points, count, start=start, lengths=lengths)
-    return _sample(points.detach() if points.requires_grad else points, lengths, count, first, starts)
+    return _sample(
+        points.detach() if points.requires_grad else points, lengths, count, first, starts
+    )
 
 
 def _run(out: Tensor, points: Tensor, lengths: Tensor | None, *rest: Tensor | int | None) -> None:

@@ -22,7 +22,9 @@ def folding(shares: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
 
 
 def _first_layer(shares: Tensor, grid: Tensor, w1: Tensor) -> Tensor:
-    return torch.baddbmm(shares[:, None], grid, w1.T.expand(len(grid), -1, -1)).relu_().flatten(0, 1)
+    return (
+        torch.baddbmm(shares[:, None], grid, w1.T.expand(len(grid), -1, -1)).relu_().flatten(0, 1)
+    )
 
 
 def _run(out: tuple[Tensor, Tensor], shares: Tensor, grid: Tensor, *weights: Tensor) -> None:

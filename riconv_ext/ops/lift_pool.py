@@ -13,8 +13,8 @@ from .. import native, reference
 from ..groups import Groups
 from ..layers import LiftLike
 from . import checks, words
-from .bin_pool import bin_pool, check_slots
 from .absorb_norm import absorb_norm
+from .bin_pool import bin_pool, check_slots
 from .registry import define
 
 # The fused kernels' sizes, as in csrc/kernels.h.
@@ -39,7 +39,9 @@ def lift_pool(groups: Groups, lift: LiftLike) -> Tensor:
 
     x = groups.features.to(checks.working_dtype(weight.dtype))
     fast = _allows_tensor_cores(x)
-    hidden = absorb_norm(lift.hidden, _feature_moments(x, offsets) if lift.hidden.norm.training else None, x)
+    hidden = absorb_norm(
+        lift.hidden, _feature_moments(x, offsets) if lift.hidden.norm.training else None, x
+    )
     moments = _hidden_moments(x, hidden, offsets, fast) if lift.output.norm.training else None
     pooled, _ = _lift_pool(x, hidden, absorb_norm(lift.output, moments, x), offsets, fast)
     return pooled.to(weight.dtype)
@@ -91,7 +93,8 @@ def _run_hidden_moments_backward(out: tuple[Tensor, Tensor], *inputs: Any) -> No
 
 _HIDDEN_INPUTS = "Tensor features, Tensor hidden, Tensor offsets, bool tensor_cores"
 _hidden_moments_backward = define(
-    f"hidden_moments_backward({_HIDDEN_INPUTS}, bool for_features, Tensor grad) -> (Tensor, Tensor)",
+    f"hidden_moments_backward({_HIDDEN_INPUTS}, bool for_features, Tensor grad) "
+    "-> (Tensor, Tensor)",
     lambda x, hidden, offsets, fast, for_x, grad: _allocate_grads(x, for_x, hidden),
     _run_hidden_moments_backward,
 )

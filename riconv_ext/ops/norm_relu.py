@@ -30,7 +30,9 @@ def norm_relu(values: Tensor, norm: Norm, *, lengths: Tensor | None = None) -> T
     return out.to(values.dtype)
 
 
-def _words(values: Tensor, gain: Tensor, bias: Tensor, eps: float, lengths: Tensor | None) -> words.Words:
+def _words(
+    values: Tensor, gain: Tensor, bias: Tensor, eps: float, lengths: Tensor | None
+) -> words.Words:
     return *words.table(values, lengths), gain, bias, eps
 
 

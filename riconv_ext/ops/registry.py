@@ -1,7 +1,7 @@
 """Turns a kernel into a `torch.library` op with a fake kernel and autograd.
 
-A small call is bound by Python, and the dispatcher would be most of it. So an eager call on ordinary
-tensors goes straight to the kernel, and the op serves whatever traces, transforms or watches it.
+A small call is bound by Python, and the dispatcher would be most of it. So an eager call on
+ordinary tensors goes straight to the kernel, and the op serves whatever traces or transforms it.
 """
 
 from collections.abc import Callable, Sequence
@@ -72,7 +72,9 @@ def define(
             saved = zip(ctx.saved_tensors, ctx.constants, strict=True)
             kept = [constant if tensor is None else tensor for tensor, constant in saved]
             found += backward(needs, kept, *grads[:differentiable])
-        return tuple([found[i] if need and i < len(found) else None for i, need in enumerate(needs)])
+        return tuple(
+            [found[i] if need and i < len(found) else None for i, need in enumerate(needs)]
+        )
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         outputs = kernel(*inputs)
@@ -89,7 +91,9 @@ def define(
     op = getattr(torch.ops.riconv_ext, name).default
     torch.library.register_fake(op, allocate, lib=_LIBRARY)
     if not op._schema.is_mutable:
-        torch.library.register_autograd(op, differentiate, setup_context=setup_context, lib=_LIBRARY)
+        torch.library.register_autograd(
+            op, differentiate, setup_context=setup_context, lib=_LIBRARY
+        )
     direct = function(forward=forward)
     # The op's own autograd fails under torch.func, which takes only this form.
     dispatched = function(forward=lambda *inputs: op(*inputs), setup_context=setup_context)
@@ -107,7 +111,9 @@ def define(
         tracked = tracked and torch.is_grad_enabled()
         if ordinary:
             return direct.apply(*inputs) if tracked else kernel(*inputs)
-        if any(isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+        if any(
+            isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in inputs
+        ):
             raise NotImplementedError(
                 f"riconv_ext's {name} has no forward-mode derivative: use the twin in "
                 "riconv_ext.reference"

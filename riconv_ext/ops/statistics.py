@@ -43,6 +43,7 @@ def ranks_of(norm: Norm) -> str:
     if not (isinstance(norm, torch.nn.SyncBatchNorm) and distributed.is_initialized()):
         return ""
     group = norm.process_group or distributed.group.WORLD
+    assert group is not None
     _groups[group.group_name] = group
     return group.group_name
 

@@ -51,13 +51,17 @@ def match(
         found = knn(own, other, 1, query_lengths=lengths, lengths=other_lengths)
         distances, indices = found[0][..., 0], found[1][..., 0]
         if not squared:
-            distances = torch.where(distances == 0, 0, torch.where(distances == 0, 1, distances).sqrt())
+            distances = torch.where(
+                distances == 0, 0, torch.where(distances == 0, 1, distances).sqrt()
+            )
         spoiled = ~usable[:, None] & is_real(own, lengths)
         distances = distances.masked_fill(spoiled, math.nan)
         if reduction == "max":
             total = F.pad(distances, (0, 1)).max(1).values
         else:
-            total = distances.sum(1) / (1 if reduction == "sum" else real_counts(own, lengths).clamp(min=1))
+            total = distances.sum(1) / (
+                1 if reduction == "sum" else real_counts(own, lengths).clamp(min=1)
+            )
         indices = torch.where(spoiled, indices.clamp(max=0), indices)
         sides.append((total.masked_fill(~usable, math.nan), distances, indices))
     totals = torch.stack([side[0] for side in sides], 1)

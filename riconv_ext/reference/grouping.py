@@ -32,7 +32,9 @@ def group(
         center = centroid(points, lengths=lengths)
     if frame is None and geometry == "principal":
         frame = principal_frame(points, lengths=lengths)
-    groups = describe(queries, points, center, frame, query_lengths, lengths, k, bins, axis == "local")
+    groups = describe(
+        queries, points, center, frame, query_lengths, lengths, k, bins, axis == "local"
+    )
     return choose_features(groups, geometry, queries, points, center)
 
 

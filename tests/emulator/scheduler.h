@@ -1,8 +1,8 @@
 // Runs a CUDA grid on one CPU thread, with a fibre for each of a block's threads.
 //
-// A thread runs alone until it has to wait, and a warp runs alone until its block's next barrier, so
-// a missing barrier or __syncwarp reads stale data every time. The order of blocks, warps and lanes
-// flips from one block to the next, which shows races in both directions.
+// A thread runs alone until it has to wait, and a warp runs alone until its block's next barrier,
+// so a missing barrier or __syncwarp reads stale data every time. The order of blocks, warps and
+// lanes flips from one block to the next, which shows races in both directions.
 #pragma once
 
 #include <cstdint>
