@@ -32,7 +32,8 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def data(request):
     option = request.config.getoption
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    if option("--device") != "cpu":
+        torch.set_float32_matmul_precision("high")  # TF32
     return inputs.Inputs(torch.device(option("--device")), option("--shapes"), option("--scan"))
 
 

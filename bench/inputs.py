@@ -28,6 +28,13 @@ class Inputs:
             return points[:, :size].contiguous().to(self.device)
         return _jittered(points[:, torch.arange(size) % 1024], 0.01).to(self.device)
 
+    def shapes_from_farthest(self, batch, size):
+        """Point 0 is where our models start sampling, so peers that start there sample alike."""
+        points = self.shapes(batch, size)
+        return rx.gather(
+            points, (points - points.mean(1, keepdim=True)).norm(dim=2).argsort(descending=True)
+        )
+
     def floor(self, size, skip=0):
         """One cloud: shapes strewn on a floor, in random order."""
         count = math.ceil(size / 1024)

@@ -5,6 +5,7 @@ library is missing, or that cannot take the input, skips.
 """
 
 import functools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,7 +22,7 @@ def need(module, points=None):
     """The library, if it is installed; with `points`, only if they are on the CPU."""
     if points is not None and not points.is_cpu:
         pytest.skip("a CPU library")
-    return pytest.importorskip(module)
+    return sys.modules.get(module) or pytest.importorskip(module)
 
 
 def at_most(work, limit, points):

@@ -4,6 +4,7 @@
 batches alone, and takes its samples and neighbours from outside, so that it compiles whole.
 """
 
+import peers
 import torch
 import torch.nn.functional as F
 
@@ -63,6 +64,24 @@ def network(model, levels, neighbors):
             features = dense(model.join[2 - target], torch.cat([features, skips[target]], 2))
         skips[target] = features
     return head(model.head, features)
+
+
+def by_peers(model, points, network, searcher):
+    """The function that runs `network` on torch-fps's sample and the searcher's neighbours."""
+    sampler = peers.sample_torch_fps(points, model.encoder.samples[0])
+
+    def forward():
+        sample = take(points, sampler())
+        levels = [points, *(sample[:, :count].contiguous() for count in model.encoder.samples)]
+        neighbors = [
+            peers.indices_of(
+                peers.KNN[searcher](levels[target], levels[source], layer.k)(), levels[target]
+            )
+            for layer, source, target in routes(model)
+        ]
+        return network(model, levels, neighbors)
+
+    return forward
 
 
 def pointnet(encoder, points):

@@ -1,6 +1,7 @@
 """Whole training steps: forward, backward and AdamW. On a GPU, also replayed as a CUDA graph."""
 
-import peers
+from functools import partial
+
 import plain
 import pytest
 import torch
@@ -44,46 +45,28 @@ def compiled_if_asked(function, contender):
 
 @pytest.mark.parametrize(
     ("name", "batch", "size", "targets"),
-    [("classifier", 32, 1024, (6, 3, 5)), ("segmenter", 16, 2048, (5, None, 5))],
+    [("Classifier", 32, 1024, (6, 3, 5)), ("Segmenter", 16, 2048, (5, None, 5))],
 )
 def test_riconv_networks(race_step, data, contender, name, batch, size, targets):
-    points = data.shapes(batch, size)
-    farthest = (points - points.mean(1, keepdim=True)).norm(dim=2).argsort(descending=True)
-    points = rx.gather(
-        points, farthest
-    )  # so that the peers, which start from point 0, sample as we do
-    model = (rx.models.Classifier if name == "classifier" else rx.models.Segmenter)(40).to(
-        data.device
+    points = data.shapes_from_farthest(batch, size)
+    model = getattr(rx.models, name)(40).to(data.device)
+    labels = torch.randint(40, (batch, 64 if name == "Classifier" else size), device=data.device)
+    forward = ours = (
+        partial(model, points, votes=True) if name == "Classifier" else partial(model, points)
     )
-    labels = torch.randint(40, (batch, 64 if name == "classifier" else size), device=data.device)
-
-    def ours(model, points):
-        return model(points, votes=True) if name == "classifier" else model(points)
-
-    def by_peers(network):
-        def forward(model, points):
-            sample = plain.take(points, torch.as_tensor(sampler()))
-            levels = [points, *(sample[:, :count].contiguous() for count in model.encoder.samples)]
-            neighbors = [
-                peers.nearest_by_cdist(levels[target], levels[source], layer.k)[1]
-                for layer, source, target in plain.routes(model)
-            ]
-            return network(model, levels, neighbors)
-
-        return forward
-
-    forward = ours
     if contender != "ours":
-        sampler = peers.sample_torch_fps(points, model.encoder.samples[0])
-        forward = by_peers(compiled_if_asked(plain.network, contender))
+        forward = plain.by_peers(
+            model, points, compiled_if_asked(plain.network, contender), "torch"
+        )
         with torch.no_grad():
-            model.head.eval()  # no dropout, but batch statistics below it
-            model.encoder.training = False
-            want = ours(model, points)
-            assert (by_peers(plain.network)(model, points) - want).norm() < 0.05 * want.norm()
+            model.head.training = model.encoder.training = False  # no dropout and a fixed start
+            want = ours()
+            assert (
+                plain.by_peers(model, points, plain.network, "torch")() - want
+            ).norm() < 0.05 * want.norm()
 
     def loss(model, shapes):
-        return F.cross_entropy(forward(model, shapes.points).flatten(0, 1), shapes.labels.flatten())
+        return F.cross_entropy(forward().flatten(0, 1), shapes.labels.flatten())
 
     race_step(f"{name} step {batch} x {size:,}", model, loss, Split(points, labels), targets)
 

@@ -14,13 +14,13 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 def run_example(script, *arguments):
     """In this process, which saves importing torch again."""
-    precision = torch.backends.cuda.matmul.fp32_precision
+    precision = torch.get_float32_matmul_precision()
     try:
         with mock.patch.object(sys, "argv", [script, *map(str, arguments)]):
             runpy.run_path(str(EXAMPLES / script), run_name="__main__")
     finally:
         torch.use_deterministic_algorithms(False)
-        torch.backends.cuda.matmul.fp32_precision = precision
+        torch.set_float32_matmul_precision(precision)
 
 
 def write_small_set(folder, classes, train=4, test=2):

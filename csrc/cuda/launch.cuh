@@ -11,8 +11,9 @@
 namespace rx {
 
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess)
-    throw std::runtime_error(std::string("riconv_ext: CUDA error: ") + cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next call would report it again
+  throw std::runtime_error(std::string("riconv_ext: CUDA error: ") + cudaGetErrorString(status));
 }
 
 // Our runtime is not torch's, and keeps a current device of its own.
