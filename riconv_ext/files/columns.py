@@ -8,6 +8,7 @@ import numpy as np
 from .shape import Fault, Shape
 
 _SEPARATORS = (";", "|", ",", "\t", None)  # None is any white space
+_COMMENTS = ("#", "//")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _AXIS_NAME = re.compile(
     r"[\W_]*(?:(?:pos(?:ition)?|points?|coord)[\W_]*)?([xyz])(?:\W.*|_m+|_coord)?"
@@ -21,7 +22,7 @@ def read_columns(data: bytes) -> Shape:
     numbered = enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1)
     lines = [(number, line.strip(" ")) for number, line in numbered if line.strip(' \t,;|"')]
     start, separator = _find_table(lines)
-    rows = [row for row in lines[start:] if not row[1].startswith(("#", "//"))]
+    rows = [row for row in lines[start:] if not row[1].startswith(_COMMENTS)]
     width = len(_fields(rows[0][1], separator))
     named = _named_columns([line for _, line in lines[:start]], separator, width)
     columns = named or [0, 1, 2]
@@ -30,7 +31,7 @@ def read_columns(data: bytes) -> Shape:
 
     text = "\n".join(line for _, line in rows)
     if separator != "," and "." not in text:
-        text = text.replace(",", ".")  # decimal commas
+        text = _with_decimal_points(text)
     points = _read_table(text, separator, columns)
     if points is None:
         bad = (
@@ -46,6 +47,13 @@ def read_columns(data: bytes) -> Shape:
     if not named and width > 3 and len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
         raise Fault("its first column counts the rows; add a header line that names x, y and z")
     return Shape(points)
+
+
+def _with_decimal_points(text: str) -> str:
+    with_commas = re.findall(r"\d*,[\d,]*", text)
+    if with_commas and all(re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", each) for each in with_commas):
+        raise Fault(f"the comma in {with_commas[0]} may mark thousands or decimals; use points")
+    return text.replace(",", ".")
 
 
 def _read_table(text: str, separator: str | None, columns: list[int]) -> np.ndarray | None:
@@ -80,22 +88,27 @@ def _has_numbers(fields: list[str], columns: list[int]) -> bool:
 def _find_table(lines: list[tuple[int, str]]) -> tuple[int, str | None]:
     """The first row of the table, after any title, header or count, and its separator."""
     for start, (_, line) in enumerate(lines[:1000]):
-        for separator in () if line.startswith(("#", "//")) else _SEPARATORS:
+        for separator in () if line.startswith(_COMMENTS) else _SEPARATORS:
             fields = _fields(line, separator)
             named = _named_columns([line for _, line in lines[:start]], separator, len(fields))
             if _has_numbers(fields, named or [0, 1, 2]):
-                _refuse_broken_rows(lines[:start], separator)
+                _refuse_broken_rows(lines[:start], separator, len(fields))
                 return start, separator
     raise Fault("no line starts with three numbers, and no header names x, y and z")
 
 
-def _refuse_broken_rows(preamble: list[tuple[int, str]], separator: str | None) -> None:
+def _refuse_broken_rows(preamble: list[tuple[int, str]], separator: str | None, width: int) -> None:
     """A damaged first row must not pass for a title."""
+    below_header = False
     for number, line in preamble:
         fields = _fields(line, separator)
         numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
-        if numbers >= 2 and numbers >= len(fields) - 1 and not line.startswith(("#", "//")):
+        like_a_row = numbers >= 2 and (len(fields) == width or numbers >= len(fields) - 1)
+        if (like_a_row or (below_header and numbers and len(fields) > 1)) and not line.startswith(
+            _COMMENTS
+        ):
             raise _bad_line(number, line)
+        below_header = below_header or bool(_named_columns([line], separator, width))
 
 
 def _named_columns(preamble: list[str], separator: str | None, width: int) -> list[int] | None:
