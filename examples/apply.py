@@ -83,18 +83,19 @@ def segment(job: Job) -> None:
 
 
 def similar(job: Job) -> None:
-    folder, library = empty_folder(job.options.out), expand([job.options.among])
+    folder, library = empty_folder(job.options.out), expand(job.options.among)
     embeddings: dict[Path, Tensor] = {}
     for batch, points in job.batches(list(dict.fromkeys([*job.files, *library]))):
         embeddings |= zip((item.path for item in batch), job.model.encode(points), strict=True)
     if not (library := [path for path in library if path in embeddings]):
-        raise ValueError(f"no file in {job.options.among} could be read")
+        raise ValueError("none of the files to search could be read")
     known, places = (
         torch.stack([embeddings[path] for path in library]),
         [path.resolve() for path in library],
     )
 
-    def panel(path: Path, title: str) -> pictures.Panel:
+    def panel(path: Path, note: str) -> pictures.Panel:
+        title = f"{path.parent.name}/\n{path.name}\n{note}"
         return pictures.Panel(normalized(next(job.read([path])).sample), title)
 
     rows: list[list[pictures.Panel]] = []
@@ -106,9 +107,7 @@ def similar(job: Job) -> None:
         ]
         print(f"{path}: {', '.join(f'{match} ({distance:.3f})' for match, distance in matches)}")
         if len(rows) < 8:
-            rows.append(
-                [panel(path, path.name), *(panel(m, f"{m.name}\n{d:.3f}") for m, d in matches[:7])]
-            )
+            rows.append([panel(path, "query"), *(panel(m, f"{d:.3f}") for m, d in matches[:7])])
     if rows:
         pictures.clouds(folder / "matches.png", rows, job.options.up or job.facts["up"])
 
@@ -155,7 +154,9 @@ def make_parser() -> argparse.ArgumentParser:
                 "--category", help="whose parts to choose among (default: the likeliest)"
             )
         if function is similar:
-            job.add_argument("--among", type=Path, required=True, help="the folder to search")
+            job.add_argument(
+                "--among", nargs="+", type=Path, required=True, help="the folders to search"
+            )
             job.add_argument(
                 "--top", type=positive, default=4, help="matches for each (default: 4)"
             )

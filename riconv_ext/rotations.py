@@ -29,6 +29,8 @@ def from_quaternions(quaternions: Tensor) -> Tensor:
 
 def about(up: Up, angles: Tensor) -> Tensor:
     """Right-handed turns about an axis, in radians."""
+    if up not in ("x", "y", "z"):
+        raise ValueError(f"up must be 'x', 'y' or 'z', not {up!r}")
     cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
     entries = [zero + 1, zero, zero, zero, cos, -sin, zero, sin, cos]
     shift = "xyz".index(up)

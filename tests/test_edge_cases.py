@@ -125,6 +125,17 @@ def test_padding_affects_nothing_and_has_no_gradient(clouds, op, deterministic):
         assert not got[-2][0, 4:].any() and got[-2][0, :4].any()
 
 
+def test_queries_that_are_the_points_share_their_padding(clouds):
+    lengths = torch.tensor([40, 9], device=clouds[0].device)
+    points, layer = (
+        with_nan_padding(clouds[0], lengths),
+        rx.nn.RIConv(0, 4, 6, 2).to(lengths.device),
+    )
+    assert_same(layer(points, None, points, lengths=lengths), layer(points, lengths=lengths))
+    for knn in rx.knn, rx.reference.knn:
+        assert (knn(points, points, 3, lengths=lengths)[1][1, 9:] == -1).all()
+
+
 @each_op
 def test_an_empty_batch(device, op):
     results = evaluate(op, device, None, (torch.empty(0, 9, 3), torch.empty(0, 4, 3)), {})

@@ -41,6 +41,16 @@ def whole_run(tmp_path_factory, options):
     return folder
 
 
+def test_a_few_steps_give_a_model_that_works_in_evaluation(whole_run):
+    assert rx.load_checkpoint(whole_run / "checkpoint.pt")[1]["history"][-1]["accuracy"] > 80
+
+
+def test_a_run_that_fails_on_its_data_frees_its_folder(tmp_path):
+    with pytest.raises(SystemExit, match="no folder"):
+        run_example("classify.py", "--data", tmp_path / "missing", "--out", tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_seed_reproduces_a_run(tmp_path, options, whole_run):
     for seed in 0, 1:
         run_example("classify.py", *options, "--seed", seed, "--out", tmp_path / str(seed))

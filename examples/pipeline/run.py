@@ -141,12 +141,14 @@ class Run:
 
 def launch(parser: argparse.ArgumentParser, main: Callable[[Run], object]) -> None:
     """Runs an example's `main`, and turns bad input into a one-line error."""
-    options = parser.parse_args()
+    options, run = parser.parse_args(), None
     try:
         if options.resume:
             options = _resumed(parser, options)
-        main(_start(options, Path(parser.prog).stem))
+        main(run := _start(options, Path(parser.prog).stem))
     except (ValueError, OSError) as error:
+        if run and not options.resume and [f.name for f in run.folder.iterdir()] == [_SETTINGS]:
+            (run.folder / _SETTINGS).unlink(missing_ok=True)  # frees the folder: nothing ran
         sys.exit(f"error: {error}")
     finally:
         if distributed.is_initialized():

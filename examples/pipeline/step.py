@@ -74,6 +74,21 @@ class Step:
             self.rows.copy_(rows)
             self.graph.replay()
 
+    @torch.no_grad()
+    def measure_statistics(self, batches: Tensor) -> None:
+        """Sets the batch norms' running statistics to those of these rows."""
+        norms = [
+            m for m in self.model.modules() if isinstance(m, nn.BatchNorm1d | nn.SyncBatchNorm)
+        ]
+        momenta = [norm.momentum for norm in norms]
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None
+        for rows in batches:
+            self.loss(self.model, self.shapes.take(rows))
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+
     def _run(self, rows: Tensor) -> None:
         self.optimizer.zero_grad()
         loss = self.loss(self.model, self.shapes.take(rows))

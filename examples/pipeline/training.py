@@ -23,6 +23,9 @@ from .step import Loss, Step
 Model = TypeVar("Model", bound=nn.Module)
 History = list[dict[str, float]]
 
+# Until then, running statistics still hold too much of their start and of much older weights.
+_SETTLING_STEPS = 300
+
 
 def train(
     run: Run,
@@ -70,7 +73,8 @@ def train(
             _seed(run.options.seed, epoch, run.rank + 1)
             model.train()
             step.total_loss.zero_()
-            for number, rows in enumerate(batches[:, run.rank :: run.processes], epoch * steps):
+            batches = batches[:, run.rank :: run.processes]
+            for number, rows in enumerate(batches, epoch * steps):
                 step(rows, recipe.learning_rate * recipe.schedule(number / (epochs * steps)))
                 bar.update()
             if run.processes > 1:
@@ -80,6 +84,8 @@ def train(
                 raise ValueError(
                     f"the loss is {mean_loss} in epoch {epoch + 1}; the last checkpoint stands"
                 )
+            if (epoch + 1) * steps < _SETTLING_STEPS:
+                step.measure_statistics(batches[:8])
             seconds = time.perf_counter() - began
             history.append(
                 dict(epoch=epoch + 1, loss=mean_loss, **score(model.eval()), seconds=seconds)

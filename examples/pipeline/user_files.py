@@ -32,6 +32,8 @@ class Reader:
                 continue
             try:
                 shape = read_shape(path)
+                if not np.ptp(shape.vertices, axis=0).any():
+                    raise ValueError(f"{path} is a single point, and has no shape")
             except (ValueError, OSError) as error:
                 print(f"skipped: {error}", file=sys.stderr)
                 self.skipped.add(path)

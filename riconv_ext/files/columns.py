@@ -2,51 +2,130 @@
 
 import io
 import re
+from typing import NamedTuple
 
 import numpy as np
 
 from .shape import Fault, Shape
 
 _SEPARATORS = (";", "|", ",", "\t", None)  # None is any white space
-_COMMENTS = ("#", "//")
+_FILLER = ' \t,;|"'
+_COMMENT = re.compile(r"//|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/0!
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _AXIS_NAME = re.compile(
     r"[\W_]*(?:(?:pos(?:ition)?|points?|coord)[\W_]*)?([xyz])(?:\W.*|_m+|_coord)?"
 )
 _SYNONYMS = {"easting": "x", "northing": "y", "elevation": "z", "height": "z"}
+_SYNONYMS |= {"points:0": "x", "points:1": "y", "points:2": "z"}
+_FIRST_THREE = [0, 1, 2]
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+    def fields(self, separator: str | None) -> list[str]:
+        return [field.strip().strip('"') for field in self.text.rstrip(separator).split(separator)]
+
+    def has_numbers(self, separator: str | None, columns: list[int]) -> bool:
+        fields = self.fields(separator)
+        return all(c < len(fields) and _NUMBER.fullmatch(fields[c]) for c in columns)
+
+    def fault(self) -> Fault:
+        return Fault(
+            f"line {self.number} does not have three finite coordinates: {self.text[:60]!r}"
+        )
+
+
+class _Header(NamedTuple):
+    number: int
+    columns: list[int]  # of x, y and z
+    width: int
 
 
 def read_columns(data: bytes) -> Shape:
     if b"\0" in data:
         raise Fault("it is not UTF-8 text")
     numbered = enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1)
-    lines = [(number, line.strip(" ")) for number, line in numbered if line.strip(' \t,;|"')]
-    start, separator = _find_table(lines)
-    rows = [row for row in lines[start:] if not row[1].startswith(_COMMENTS)]
-    width = len(_fields(rows[0][1], separator))
-    named = _named_columns([line for _, line in lines[:start]], separator, width)
-    columns = named or [0, 1, 2]
-    if len(_fields(rows[-1][1], separator)) < width and not data.endswith((b"\n", b"\r")):
-        raise Fault(f"it is truncated: line {rows[-1][0]} stops short")
+    lines = [_Line(number, text.strip(" ")) for number, text in numbered if text.strip(_FILLER)]
+    start, separator, header = _find_table(lines)
+    preamble, rows = lines[:start], [row for row in lines[start:] if not _COMMENT.match(row.text)]
+    width = len(rows[0].fields(separator))
+    _refuse_damaged_rows(preamble, separator, header, width)
+    if len(rows[-1].fields(separator)) < width and not data.endswith((b"\n", b"\r")):
+        raise Fault(f"it is truncated: line {rows[-1].number} stops short")
 
-    text = "\n".join(line for _, line in rows)
+    columns = _choose_columns(header, rows[0], separator)
+    text = "\n".join(row.text for row in rows)
     if separator != "," and "." not in text:
         text = _with_decimal_points(text)
-    points = _read_table(text, separator, columns)
-    if points is None:
-        bad = (
-            row
-            for row, line in zip(rows, text.split("\n"), strict=True)
-            if _read_table(line, separator, columns) is None
-        )
-        raise _bad_line(*next(bad))
+    if (points := _read_table(text, separator, columns)) is None:
+        each = zip(rows, text.split("\n"), strict=True)
+        raise next(row for row, one in each if _read_table(one, separator, columns) is None).fault()
 
-    counts = [line.strip(' \t,;|"') for _, line in lines[:start]]
-    if counts and counts[-1].isdecimal() and int(counts[-1]) != len(points):
-        raise Fault(f"it is truncated: it promises {counts[-1]} points and has {len(points)}")
-    if not named and width > 3 and len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
-        raise Fault("its first column counts the rows; add a header line that names x, y and z")
+    count = preamble[-1].text.strip(_FILLER) if preamble else ""
+    if count.isdecimal() and int(count) != len(points):
+        raise Fault(f"it is truncated: it promises {count} points and has {len(points)}")
+    guessed = columns == _FIRST_THREE and width > 3 and (header is None or header.width != width)
+    if guessed and len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
+        raise Fault("its first column counts the rows; add a header line that names every column")
     return Shape(points)
+
+
+def _find_table(lines: list[_Line]) -> tuple[int, str | None, _Header | None]:
+    """The table's first row, after any title, header or count; its separator; and its header."""
+    headers: dict[str | None, _Header] = {}
+    for start, line in enumerate(lines[:1000]):
+        for separator in _SEPARATORS:
+            header = headers.get(separator)
+            places = [
+                _FIRST_THREE,
+                *([header.columns, [c + 1 for c in header.columns]] if header else []),
+            ]
+            if not _COMMENT.match(line.text) and any(
+                line.has_numbers(separator, c) for c in places
+            ):
+                return start, separator, header
+            if header := _as_header(line, separator):
+                headers[separator] = header
+    raise Fault("no line starts with three numbers, or has them below a header of x, y and z")
+
+
+def _as_header(line: _Line, separator: str | None) -> _Header | None:
+    names = _Line(line.number, line.text.lstrip("#/ ").lower()).fields(separator)
+    if separator is None:  # units, as in "x (m)", are no columns
+        names = [name for name in names if not name.startswith(("(", "["))]
+    matches = [_AXIS_NAME.fullmatch(_SYNONYMS.get(name, name)) for name in names]
+    axes = [match and match[1] for match in matches]
+    if not all(axis in axes for axis in "xyz"):
+        return None
+    return _Header(line.number, [axes.index(axis) for axis in "xyz"], len(names))
+
+
+def _choose_columns(header: _Header | None, row: _Line, separator: str | None) -> list[int]:
+    if header is None:
+        return _FIRST_THREE
+    width = len(row.fields(separator))
+    if width == header.width + 1 and row.text.startswith('"'):  # R gives row names no heading
+        return [column + 1 for column in header.columns]
+    if separator is None and width != header.width and header.columns != _FIRST_THREE:
+        raise Fault(
+            f"its header has {header.width} words, but line {row.number} has {width} values"
+        )
+    return header.columns
+
+
+def _refuse_damaged_rows(
+    preamble: list[_Line], separator: str | None, header: _Header | None, width: int
+) -> None:
+    """A damaged first row must not pass for a title."""
+    for line in preamble:
+        fields = line.fields(separator)
+        numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
+        like_a_row = numbers >= 2 and (len(fields) == width or numbers >= len(fields) - 1)
+        below_header = header and line.number > header.number and numbers and len(fields) > 1
+        if (like_a_row or below_header) and not _COMMENT.match(line.text):
+            raise line.fault()
 
 
 def _with_decimal_points(text: str) -> str:
@@ -70,54 +149,3 @@ def _read_table(text: str, separator: str | None, columns: list[int]) -> np.ndar
     except ValueError:
         return None
     return points if np.isfinite(points).all() else None
-
-
-def _bad_line(number: int, line: str) -> Fault:
-    return Fault(f"line {number} does not have three finite coordinates: {line[:60]!r}")
-
-
-def _fields(line: str, separator: str | None) -> list[str]:
-    fields = line.rstrip(separator).split(separator)
-    return [field.strip().strip('"') for field in fields]
-
-
-def _has_numbers(fields: list[str], columns: list[int]) -> bool:
-    return all(c < len(fields) and _NUMBER.fullmatch(fields[c]) for c in columns)
-
-
-def _find_table(lines: list[tuple[int, str]]) -> tuple[int, str | None]:
-    """The first row of the table, after any title, header or count, and its separator."""
-    for start, (_, line) in enumerate(lines[:1000]):
-        for separator in () if line.startswith(_COMMENTS) else _SEPARATORS:
-            fields = _fields(line, separator)
-            named = _named_columns([line for _, line in lines[:start]], separator, len(fields))
-            if _has_numbers(fields, named or [0, 1, 2]):
-                _refuse_broken_rows(lines[:start], separator, len(fields))
-                return start, separator
-    raise Fault("no line starts with three numbers, and no header names x, y and z")
-
-
-def _refuse_broken_rows(preamble: list[tuple[int, str]], separator: str | None, width: int) -> None:
-    """A damaged first row must not pass for a title."""
-    below_header = False
-    for number, line in preamble:
-        fields = _fields(line, separator)
-        numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
-        like_a_row = numbers >= 2 and (len(fields) == width or numbers >= len(fields) - 1)
-        if (like_a_row or (below_header and numbers and len(fields) > 1)) and not line.startswith(
-            _COMMENTS
-        ):
-            raise _bad_line(number, line)
-        below_header = below_header or bool(_named_columns([line], separator, width))
-
-
-def _named_columns(preamble: list[str], separator: str | None, width: int) -> list[int] | None:
-    for line in reversed(preamble):
-        names = [name.lower() for name in _fields(line.lstrip("#/ "), separator)]
-        if separator is None:  # units, as in "x (m)", are no columns
-            names = [name for name in names if not name.startswith(("(", "["))]
-        matches = [_AXIS_NAME.fullmatch(_SYNONYMS.get(name, name)) for name in names]
-        axes = [match and match[1] for match in matches]
-        if all(axis in axes for axis in "xyz") and (columns := [axes.index(a) for a in "xyz"]):
-            return columns if max(columns) < width else None
-    return None

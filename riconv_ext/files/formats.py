@@ -100,7 +100,7 @@ def _read_array(data: bytes) -> Shape:
 _READERS: dict[str, Callable[[bytes], Shape]] = {
     **{f".{kind}": partial(read_mesh, kind=kind) for kind in ("off", "ply", "obj", "stl")},
     ".pcd": _read_pcd,
-    **dict.fromkeys((".xyz", ".pts", ".txt", ".csv"), read_columns),
+    **dict.fromkeys((".xyz", ".pts", ".txt", ".csv", ".tsv", ".asc"), read_columns),
     ".npy": _read_array,
 }
 SUFFIXES = tuple(_READERS)

@@ -10,6 +10,7 @@ from ..layers import Norm
 from ..ops import checks
 from ..ops.norm_relu import norm_relu
 from ..ops.riconv import riconv
+from ..reference.padding import lengths_of_queries
 from .dense import Lift
 
 
@@ -66,8 +67,7 @@ class RIConv(nn.Module):
             raise ValueError(
                 f"this layer takes features of shape [B, N, {self.in_channels}], not None"
             )
-        if queries is None and query_lengths is None:
-            query_lengths = lengths
+        query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
         out = riconv(
             points,
             features,

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..reference.padding import lengths_of_queries
+
 MAX_POINTS = 2**31 - 2**16  # kernels index within a cloud in 32 bits, and round sizes up to tiles
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
@@ -55,7 +57,9 @@ def _fits(actual: tuple[int, ...], shape: tuple[int | str, ...]) -> bool:
 
 def cloud(name: str, points: Tensor, like: Tensor | None = None) -> Tensor:
     """Returns the points in their working precision."""
-    tensor(name, points, ("B" if like is None else like.shape[0], "N", 3), like)
+    tensor(name, points, ("B", "N", 3), like)
+    if like is not None and points.shape[0] != like.shape[0]:
+        raise ValueError(f"the batch sizes differ: {name} has {len(points)}, the other {len(like)}")
     if points.shape[1] > MAX_POINTS:
         raise ValueError(f"{name} has {points.shape[1]} points a cloud; the most is {MAX_POINTS}")
     wide = widen(points)
@@ -93,6 +97,7 @@ def search(
     queries: Tensor, points: Tensor, k: int, query_lengths: Tensor | None, lengths: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """The arguments of a neighbour search, ready for a kernel."""
+    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
     wide = cloud("points", points)
     queries = wide if queries is points else cloud("queries", queries, wide)
     count("k", k, 1)

@@ -31,8 +31,7 @@ def group(
 
     The arguments are those of `riconv`. The features are differentiable in the coordinates.
     """
-    if queries is None:
-        queries, query_lengths = points, lengths if query_lengths is None else query_lengths
+    queries = points if queries is None else queries
     queries, points, query_lengths, lengths = checks.search(
         queries, points, k, query_lengths, lengths
     )

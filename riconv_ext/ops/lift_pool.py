@@ -28,11 +28,13 @@ def lift_pool(groups: Groups, lift: LiftLike) -> Tensor:
     """
     indices, offsets = check_slots(groups)
     weight, output_weight = lift.hidden.linear.weight, lift.output.linear.weight
-    checks.tensor("the lift's input", groups.features, (*indices.shape, weight.shape[1]), offsets)
+    checks.tensor("groups.features", groups.features, (*indices.shape, "F"), offsets)
+    if (width := groups.features.shape[3]) != weight.shape[1]:
+        raise ValueError(f"{width} features need a Lift({width}), not a Lift({weight.shape[1]})")
     checks.tensor("the lift's weight", output_weight, ("C", weight.shape[0]), offsets)
     if not native.has_kernels(offsets):
         return reference.lift_pool(groups._replace(features=groups.features.to(weight.dtype)), lift)
-    batch, queries, k, width = groups.features.shape
+    batch, queries, k = indices.shape
     if k > MAX_SLOTS or not 1 <= width <= MAX_WIDTH or output_weight.shape != (LIFTED, HIDDEN):
         rows = lift(groups.features.to(weight.dtype).flatten(0, 1), offsets[..., -1].flatten())
         return bin_pool(rows.unflatten(0, (batch, queries)), groups)

@@ -5,6 +5,7 @@ from torch import Tensor
 from ..groups import FEATURE_COUNTS, Axis, Geometry
 from ..layers import LiftLike
 from ..reference.convolution import convolve
+from ..reference.padding import lengths_of_queries
 from . import checks
 from .bin_pool import bin_pool
 from .group import group
@@ -49,17 +50,23 @@ def riconv(
     Returns:
         `[B, M, C_out]` in the weight's dtype, and 0 for padded queries.
     """
+    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
     points = checks.cloud("points", points)
     checks.choice("geometry", geometry, FEATURE_COUNTS)
-    channels = FEATURE_COUNTS[geometry] if lift is None else lift.output.linear.out_features
+    lifted = FEATURE_COUNTS[geometry] if lift is None else lift.output.linear.out_features
+    channels = 0
     if features is not None:
         checks.tensor("features", features, (*points.shape[:2], "C_in"), points)
-        channels += features.shape[2]
-    checks.tensor("weight", weight, ("C_out", channels, "bins"), points)
+        channels = features.shape[2]
+    checks.tensor("weight", weight, ("C_out", "C_in + L", "bins"), points)
+    if weight.shape[1] != channels + lifted:
+        source = "the geometry, since there is no lift" if lift is None else "the lift"
+        raise ValueError(
+            f"weight must have shape [C_out, {channels + lifted}, bins], not {list(weight.shape)}: "
+            f"{channels} channels come from the features, and {lifted} from {source}"
+        )
     if bias is not None:
         checks.tensor("bias", bias, (weight.shape[0],), points)
-    if queries is None and query_lengths is None:
-        query_lengths = lengths
     groups = group(
         points,
         queries,

@@ -48,7 +48,7 @@ def match(
         (a, b, a_lengths, b_lengths),
         (b, a, b_lengths, a_lengths),
     ][:directions]:
-        found = knn(own, other, 1, query_lengths=lengths, lengths=other_lengths)
+        found = knn(own, other, 1, query_lengths=real_counts(own, lengths), lengths=other_lengths)
         distances, indices = found[0][..., 0], found[1][..., 0]
         if not squared:
             distances = torch.where(

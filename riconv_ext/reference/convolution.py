@@ -10,7 +10,7 @@ from ..groups import Axis, Geometry, Groups
 from ..layers import DenseLike, LiftLike, Norm
 from .grouping import group
 from .neighbors import gather
-from .padding import is_real, zero_padding
+from .padding import is_real, lengths_of_queries, zero_padding
 
 
 def norm_relu(values: Tensor, norm: Norm, *, lengths: Tensor | None = None) -> Tensor:
@@ -78,8 +78,7 @@ def riconv(
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
 ) -> Tensor:
-    if queries is None and query_lengths is None:
-        query_lengths = lengths
+    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
     groups = group(
         points,
         queries,

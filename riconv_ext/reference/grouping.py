@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..groups import Axis, Geometry, Groups
 from .neighbors import gather, knn
-from .padding import zero_padding
+from .padding import lengths_of_queries, zero_padding
 from .pose import centroid, exact_product, principal_frame
 
 NEGLIGIBLE = 1e-4  # under this share of a neighbourhood's radius, a length counts as zero
@@ -26,8 +26,7 @@ def group(
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
 ) -> Groups:
-    if queries is None:
-        queries, query_lengths = points, lengths if query_lengths is None else query_lengths
+    queries = points if queries is None else queries
     if center is None:
         center = centroid(points, lengths=lengths)
     if frame is None and geometry == "principal":
@@ -50,6 +49,7 @@ def describe(
     local_axis: bool,
 ) -> Groups:
     """The paper's features, and with a frame the principal ones after them."""
+    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
     indices = knn(queries, points, k, query_lengths=query_lengths, lengths=lengths)[1]
     indices = indices.gather(2, (indices % (points.shape[1] + 1)).argsort(stable=True))
     real = (indices >= 0)[..., None]

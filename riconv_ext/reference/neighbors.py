@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .padding import is_real, real_counts, zero_padding
+from .padding import is_real, lengths_of_queries, real_counts, zero_padding
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
@@ -42,6 +42,7 @@ def knn(
     query_lengths: Tensor | None = None,
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
+    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
     # Padding becomes NaN, which sorts last, and after real points that are NaN.
     visible = points.detach().masked_fill(~is_real(points, lengths)[..., None], math.nan)
     order = [

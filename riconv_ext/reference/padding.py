@@ -10,6 +10,14 @@ def real_counts(rows: Tensor, lengths: Tensor | None) -> Tensor:
     return lengths.clamp(0, rows.shape[1])
 
 
+def lengths_of_queries(
+    queries: Tensor | None, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None
+) -> Tensor | None:
+    """Queries that are the points themselves have the points' padding."""
+    are_points = queries is None or queries is points
+    return lengths if are_points and query_lengths is None else query_lengths
+
+
 def is_real(rows: Tensor, lengths: Tensor | None) -> Tensor:
     return torch.arange(rows.shape[1], device=rows.device) < real_counts(rows, lengths)[:, None]
 
