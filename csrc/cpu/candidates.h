@@ -1,94 +1,112 @@
-// A list of (key, index) pairs that can be cut to its least few, in order.
+// A list of (key, index) pairs that can be cut to its least few, in order. Keys are not negative,
+// and indices are distinct.
+//
+// In a short list, an item's place is the number of items before it. That is quadratic, but has no
+// branches and fills every lane. A long list is first cut into short ones, as by quicksort.
 #pragma once
 
-#include <algorithm>
-#include <limits>
-#include <utility>
-#include <vector>
-
-#include "cpu/simd.h"
+#include "cpu/partition.h"
 
 namespace rx {
 
 template <class I>
 class Candidates {
+  int64_t half_;  // cuts move items between the buffers' two halves
+
  public:
   explicit Candidates(int64_t capacity)
-      : keys(capacity), indices(capacity), spare_keys_(capacity), spare_indices_(capacity) {}
-
-  Buffer<I> keys, indices;
-  int64_t size = 0;
+      : half_(round_up(capacity, 16) + 48),
+        keys(2 * half_),
+        indices(2 * half_),
+        sorted_keys_(2 * half_),
+        sorted_indices_(2 * half_) {}
 
   // Sorts by key, then index, and keeps the first `count`.
   void keep_least(int64_t count) {
     if (size <= kMostRanked)
-      sort_by_rank();
+      sort_by_rank(0, size, 0);
     else
-      sort_by_comparing(lesser(count, size));
+      sort_by_cutting(0, size, count);
+    std::swap(keys, sorted_keys_), std::swap(indices, sorted_indices_);
     size = lesser(count, size);
   }
 
- private:
-  static constexpr int W = kLanes<I>, kMostRanked = 48 * W;
+  Buffer<I> keys, indices;
+  int64_t size = 0;
 
-  // An item's place is the number of items before it. That is quadratic, but has no branches and
-  // fills every lane, and short lists are the common case. Returns the sum of the places.
+ private:
+  static constexpr int W = kLanes<I>, kMostRanked = 12 * W;
+
+  // Finds the places of kVectors vectors of items, from item `first`, and returns their sum.
   template <int kVectors, bool kBreakTies>
-  RX_SHARED int64_t rank(int first, I* places) const {
+  static RX_SHARED int rank(const I* keys, const I* indices, int size, int first, I* places) {
     Vec<I> key[kVectors], index[kVectors], place[kVectors] = {}, total{};
-    const I *all_keys = keys.get(), *all_indices = indices.get();
     for (int v = 0; v < kVectors; ++v)
-      key[v] = load(all_keys + first + v * W), index[v] = load(all_indices + first + v * W);
+      key[v] = load(keys + first + v * W), index[v] = load(indices + first + v * W);
     for (int j = 0; j < size; ++j) {
-      const Vec<I> other = splat(all_keys[j]);
+      const Vec<I> other = splat(keys[j]);
       for (int v = 0; v < kVectors; ++v) {
         // A true comparison is -1, which turns "other < key" into "other <= key".
         if constexpr (kBreakTies)
-          place[v] -= other + (splat(all_indices[j]) < index[v]) < key[v];
+          place[v] -= other + (splat(indices[j]) < index[v]) < key[v];
         else
           place[v] -= other < key[v];
       }
     }
-    for (int v = 0; v < kVectors; ++v) store(places + first + v * W, place[v]), total += place[v];
+    for (int v = 0; v < kVectors; ++v) {
+      store(places + first + v * W, place[v]);
+      total += place[v] & (lane_numbers<I>() < splat<I>(size - first - v * W));
+    }
     return lane_sum(total);
   }
 
   template <bool kBreakTies>
-  RX_SHARED int64_t rank_all(I* places) const {
-    int64_t total = 0;
-    int first = 0;
-    for (; first + 3 * W < size; first += 4 * W) total += rank<4, kBreakTies>(first, places);
+  static RX_SHARED int rank_all(const I* keys, const I* indices, int size, I* places) {
+    int total = 0, first = 0;
+    for (; first + 3 * W < size; first += 4 * W)
+      total += rank<4, kBreakTies>(keys, indices, size, first, places);
     if (first + 2 * W < size)
-      total += rank<3, kBreakTies>(first, places);
+      total += rank<3, kBreakTies>(keys, indices, size, first, places);
     else if (first + W < size)
-      total += rank<2, kBreakTies>(first, places);
+      total += rank<2, kBreakTies>(keys, indices, size, first, places);
     else if (first < size)
-      total += rank<1, kBreakTies>(first, places);
+      total += rank<1, kBreakTies>(keys, indices, size, first, places);
     return total;
   }
 
-  void sort_by_rank() {
+  void sort_by_rank(int64_t from, int length, int64_t to) {
     alignas(64) I places[kMostRanked];
-    store(keys.get() + size, splat<I>(-1));  // lanes past the end add no places
+    const I *from_keys = &keys[from], *from_indices = &indices[from];
     // Equal keys share a place, which shows in the sum.
-    if (rank_all<false>(places) != size * (size - 1) / 2) rank_all<true>(places);
-    const I *from_keys = keys.get(), *from_indices = indices.get();
-    I *to_keys = spare_keys_.get(), *to_indices = spare_indices_.get();
-    for (int i = 0, end = size; i < end; ++i)
+    if (rank_all<false>(from_keys, from_indices, length, places) != length * (length - 1) / 2)
+      rank_all<true>(from_keys, from_indices, length, places);
+    I *to_keys = &sorted_keys_[to], *to_indices = &sorted_indices_[to];
+    for (int i = 0; i < length; ++i)
       to_keys[places[i]] = from_keys[i], to_indices[places[i]] = from_indices[i];
-    std::swap(keys, spare_keys_), std::swap(indices, spare_indices_);
   }
 
-  void sort_by_comparing(int64_t count) {
-    pairs_.resize(size);
-    for (int64_t i = 0; i < size; ++i) pairs_[i] = {keys[i], indices[i]};
-    std::nth_element(pairs_.begin(), pairs_.begin() + count, pairs_.end());
-    std::sort(pairs_.begin(), pairs_.begin() + count);
-    for (int64_t i = 0; i < count; ++i) keys[i] = pairs_[i].first, indices[i] = pairs_[i].second;
+  // Sorts a piece, or as much of it as falls in the list's first `count` places.
+  void sort_by_cutting(int64_t from, int64_t length, int64_t count) {
+    const auto cut = [&](const Buffer<I>& by, I value) {
+      const int64_t to = from < half_ ? from + half_ : from - half_;
+      return partition(by.get(), value, std::exchange(from, to), length, to, keys.get(),
+                       indices.get());
+    };
+    while (from % half_ < count) {
+      if (length <= kMostRanked / 2) return sort_by_rank(from, length, from % half_);
+      const I pivot = sampled_median(&keys[from], length);
+      int64_t below = cut(keys, pivot);
+      if (below == 0) below = cut(keys, pivot + 1);
+      if (below == length) below = cut(indices, sampled_median(&indices[from], length));
+      // Recursing into the smaller part keeps the stack shallow.
+      if (2 * below < length)
+        sort_by_cutting(std::exchange(from, from + below), below, count), length -= below;
+      else
+        sort_by_cutting(from + below, length - below, count), length = below;
+    }
   }
 
-  Buffer<I> spare_keys_, spare_indices_;
-  std::vector<std::pair<I, I>> pairs_;
+  Buffer<I> sorted_keys_, sorted_indices_;
 };
 
 }  // namespace rx

@@ -1,11 +1,14 @@
 // Neighbour search, for knn and group.
 //
-// Both methods guess a radius from the last query's, collect the points inside it without a branch,
-// and sort only those. A small cloud is scanned whole, from the first-level cache. A large one is
-// searched through its Tree, with the queries in spatial order so that the guess is good and the
-// leaves are cached. The guess affects the time alone, never the result.
+// Both methods find a radius that admits a little over k points, collect the points inside it
+// without a branch, and sort only those. A small cloud is scanned whole, from the first-level
+// cache. A large one is searched through its Tree, with the queries in spatial order so that the
+// last radius is a good guess and the leaves are cached. The guess affects the time alone, never
+// the result.
 #pragma once
 
+#include <algorithm>
+#include <limits>
 #include <optional>
 
 #include "cpu/candidates.h"
@@ -39,11 +42,16 @@ class ScanSearcher {
     const auto points = points_;
     const int size = size_, padded = round_up(size, kStep);
     I *const keys = keys_.get(), *const indices = found_.indices.get();
+    Vec<I> least[4];
+    for (Vec<I>& each : least) each = splat<I>(kNanKey<T>);
     for (int i = 0; i < padded; i += kStep)
-      for (int j = i; j < i + kStep; j += W)
-        store(keys + j, distance_keys<T>(squared_distance(points.points(j), q)));
+      for (int v = 0; v < 4; ++v) {
+        const Vec<I> key = distance_keys<T>(squared_distance(points.points(i + v * W), q));
+        store(keys + i + v * W, key);
+        least[v] = lesser(least[v], key);
+      }
 
-    const Vec<I> limit = splat(choose_limit(padded));
+    const Vec<I> limit = splat(2 * k_ <= kStep ? kth_of(least) + 1 : choose_limit(padded));
     Vec<I> index = lane_numbers<I>();
     int count = 0;
     for (int i = 0; i < padded; i += kStep)
@@ -61,6 +69,19 @@ class ScanSearcher {
   }
 
  private:
+  // The k-th least of the lanes' minima: at least k keys are no greater, and seldom many more.
+  RX_SHARED I kth_of(const Vec<I> (&minima)[4]) const {
+    if (k_ == 1)
+      return lane_min(lesser(lesser(minima[0], minima[1]), lesser(minima[2], minima[3])));
+    I all[kStep];
+    memcpy(all, minima, sizeof all);
+    Vec<I> before[4] = {}, kth{};
+    for (const I other : all)
+      for (int v = 0; v < 4; ++v) before[v] -= splat(other) < minima[v];
+    for (int v = 0; v < 4; ++v) kth = greater(kth, minima[v] & (before[v] < splat<I>(k_)));
+    return lane_max(kth);
+  }
+
   // A key that at least k keys are below, and if possible not many more.
   I choose_limit(int padded) {
     constexpr I kAll = kNanKey<T> + 1;

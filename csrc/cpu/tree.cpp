@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "cpu/parallel.h"
+#include "cpu/partition.h"
 
 namespace rx {
 
@@ -67,21 +68,15 @@ auto Tree<T>::measure(int64_t first, int64_t size) const -> Range {
 template <class T>
 T Tree<T>::choose_cut(const Range& range, int axis) const {
   const T low = range.box.low[axis], high = range.box.high[axis];
-  const T* values = points_.axis(axis) + range.first;
-  const auto median = [](T a, T b, T c) { return greater(lesser(a, b), lesser(greater(a, b), c)); };
-  const auto median_at = [&](int i) {
-    const int64_t step = range.size / 9;
-    return median(values[i * step], values[(i + 3) * step], values[(i + 6) * step]);
-  };
   // Near the leaves, the middle gives plumper boxes, and a bad cut costs little.
-  const T cut = range.size <= 8 * kLeaf ? low / 2 + high / 2
-                                        : median(median_at(0), median_at(1), median_at(2));
+  const T cut = range.size <= 8 * kLeaf
+                    ? low / 2 + high / 2
+                    : sampled_median(points_.axis(axis) + range.first, range.size);
   return cut <= low ? std::nextafter(low, high) : cut <= high ? cut : high;
 }
 
 template <class T>
 auto Tree<T>::split(const Range& range) -> std::array<Range, 2> {
-  constexpr int W = kLanes<T>;
   int axis = -1;
   T longest = 0;
   for (int a = 0; a < 3; ++a)
@@ -94,29 +89,10 @@ auto Tree<T>::split(const Range& range) -> std::array<Range, 2> {
 
   const T cut = choose_cut(range, axis);
   const int64_t to = range.first + (range.first < half_ ? half_ : -half_);
-  const int64_t end = range.first + range.size;
-  T *const x = points_.axis(0), *const y = points_.axis(1), *const z = points_.axis(2);
-  const T* const keys = points_.axis(axis);
-  I* const ids = indices_.get();
-  int64_t from = range.first, left = to, right = to + range.size;
-  // Each vector is stored whole at both ends; its lanes on the wrong side are overwritten later.
-  for (; from + 2 * W <= end; from += W) {
-    const uint32_t below = bits_of(load(keys + from) < splat(cut));
-    const auto move = [&](auto* column) {
-      const auto lanes = partition_lanes(load(column + from), below);
-      store(column + left, lanes), store(column + right - W, lanes);
-    };
-    move(x), move(y), move(z), move(ids);
-    left += __builtin_popcount(below), right -= W - __builtin_popcount(below);
-  }
-  for (; from < end; ++from) {
-    const int64_t below = keys[from] < cut;
-    right -= 1 - below;
-    const int64_t at = right + (left - right) * below;
-    left += below;
-    x[at] = x[from], y[at] = y[from], z[at] = z[from], ids[at] = ids[from];
-  }
-  return {measure(to, left - to), measure(left, to + range.size - left)};
+  const int64_t below =
+      partition(points_.axis(axis), cut, range.first, range.size, to, points_.axis(0),
+                points_.axis(1), points_.axis(2), indices_.get());
+  return {measure(to, below), measure(to + below, range.size - below)};
 }
 
 template <class T>
