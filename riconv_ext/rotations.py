@@ -18,13 +18,10 @@ def rotate(points: Tensor, rotations: Tensor) -> Tensor:
 
 def from_quaternions(quaternions: Tensor) -> Tensor:
     """For `[..., 4]` in the order w, x, y, z, of any length."""
-    w, x, y, z = F.normalize(quaternions, dim=-1).unbind(-1)
-    entries = [
-        *(0.5 - y * y - z * z, x * y - z * w, x * z + y * w),
-        *(x * y + z * w, 0.5 - x * x - z * z, y * z - x * w),
-        *(x * z - y * w, y * z + x * w, 0.5 - x * x - y * y),
-    ]
-    return 2 * torch.stack(entries, -1).unflatten(-1, (3, 3))
+    w, v = F.normalize(quaternions, dim=-1)[..., None, :].split([1, 3], -1)
+    axes = torch.eye(3, dtype=v.dtype, device=v.device).expand(*v.shape[:-2], 3, 3)
+    half = torch.linalg.cross(v, axes)  # turning the three axes at once takes few launches
+    return axes.add(torch.linalg.cross(v, half).addcmul(w, half), alpha=2).mT
 
 
 def about(up: Up, angles: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import ctypes
 
 import classify
+import pytest
 import torch
 from builds import built_for_tests
 from pipeline.generated import generate
@@ -15,7 +16,10 @@ from riconv_ext import native
 from riconv_ext.models import head
 
 
-def test_the_classifiers_step_has_under_200_launches(monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "rotation"), [("paper", "z"), ("paper", "SO3"), ("principal", "z")]
+)
+def test_the_classifiers_step_has_under_200_launches(monkeypatch, name, rotation):
     """Ours are counted as they run, and each of torch's ops that is no view counts as one."""
     emulator, theirs = built_for_tests("emulator", False), []
     ours = ctypes.c_long.in_dll(ctypes.CDLL(emulator.__file__), "emulated_launches")
@@ -31,9 +35,12 @@ def test_the_classifiers_step_has_under_200_launches(monkeypatch):
             return op(*args, **(kwargs or {}))
 
     monkeypatch.setattr(head, "drop_half", lambda rows: torch.native_dropout(rows, 0.5, True)[0])
-    recipe, shapes = CLASSIFICATION["paper"], generate(70, 1, 1)
+    recipe, shapes = CLASSIFICATION[name], generate(70, 1, 1)
     step = Step(
-        rx.models.Classifier(10), classify.make_loss(recipe, "z", "y"), shapes.train, recipe
+        rx.models.Classifier(10, geometry=recipe.geometry),
+        classify.make_loss(recipe, rotation, "y"),
+        shapes.train,
+        recipe,
     )
     step(torch.arange(2), 1e-3)
     monkeypatch.setattr(native, "cpu_kernels", emulator)

@@ -64,7 +64,7 @@ class Step:
         self.model.load_state_dict(weights)
         for parameter, state in self.optimizer.state.items():
             for name, value in state.items():
-                value.copy_(moments[parameter][name]) if moments else value.zero_()
+                value.copy_(moments[parameter][name] if moments else torch.zeros_like(value))
 
     def __call__(self, rows: Tensor, learning_rate: float) -> None:
         self.rate.fill_(learning_rate)

@@ -94,7 +94,7 @@ class Pyramid:
         """The axes of a stretched random half, so that the network learns to bear unstable ones."""
         points = self.cloud.points
         half = gather(points, self._random_indices((points.shape[1] + 1) // 2))
-        return principal_frame(half * (0.8 + 0.4 * torch.rand_like(self.center[:, None])))
+        return principal_frame(half * torch.empty_like(self.center[:, None]).uniform_(0.8, 1.2))
 
 
 class Encoder(nn.Module):
