@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from riconv_ext.rotations import Up
 
-PALETTE = np.array([colormaps[name](i)[:3] for name in ("tab10", "Set3") for i in range(10)])
+PALETTE = np.vstack([colormaps["tab10"](np.arange(10)), colormaps["tab20b"](np.arange(0, 20, 2))])[
+    :, :3
+]
 
 
 class Panel(NamedTuple):
