@@ -1,4 +1,4 @@
-"""A fixed list of cases that no kernel was tuned on: odd sizes, extreme batches, and every mode."""
+"""A fixed list of cases away from the papers' sizes: odd ones, extreme batches, and every mode."""
 
 import copy
 from functools import partial
