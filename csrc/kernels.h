@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/batch_norm.h"
-#include "common/chamfer.h"
+#include "common/chamfer_distance.h"
 #include "common/neighborhood.h"
 
 namespace rx {
@@ -27,6 +27,23 @@ struct FarthestPointSample {
   RX_SHARED int64_t first(int64_t b) const {
     return clamp(starts ? starts[b] : start, 0, points.length(b) - 1);
   }
+};
+
+// Rows of any element type. Index -1 gives zeros, and any other outside the cloud is an error.
+template <class T>
+struct Gather {
+  int64_t batch, size, row_bytes, count;
+  const int64_t* indices;  // [batch, count]
+  const char* values;      // [batch, size, row_bytes]
+  char* rows;              // [batch, count, row_bytes]
+};
+
+template <class T>
+struct GatherBackward {
+  int64_t batch, size, channels, count;
+  const int64_t* indices;
+  const T* grad_rows;
+  T* grad_values;
 };
 
 // A query's neighbours are the min(k, length) least by (distance_key, index). k is at least 1.
@@ -95,7 +112,7 @@ struct Matches {
 // Where either cloud of a pair is empty or has a coordinate that is not finite, the pair's totals
 // and its real points' distances are NaN, and their indices 0 (-1 if the other cloud is empty).
 template <class T>
-struct Chamfer {
+struct ChamferDistance {
   int64_t batch;
   Cloud<T> a, b;
   int64_t directions;  // 1: from a to b alone, and from_b is not touched; 2: both
@@ -106,12 +123,23 @@ struct Chamfer {
   int64_t* worst;  // [batch, directions]: ChamferTotal::worst
 };
 
+// Adds each pair's totals, or takes the larger, and reduces the pairs. Each total is then replaced
+// by its share: the derivative of its result. Equal maxima share evenly.
 template <class T>
-struct ChamferBackward {
-  Chamfer<T> forward;    // read only
-  const T* grad_from_a;  // [batch, a.size], or null
-  const T* grad_from_b;  // [batch, b.size], or null
-  const T* grad_totals;  // [batch, directions], or null
+struct ChamferDistanceReduce {
+  int64_t batch, directions, larger;
+  Reduction reduction;
+  T* totals;  // [batch, directions]
+  T* result;  // one value, or [batch] for Reduction::kNone
+};
+
+template <class T>
+struct ChamferDistanceBackward {
+  ChamferDistance<T> forward;  // read only, with the shares for totals
+  const T* grad_from_a;        // [batch, a.size], or null
+  const T* grad_from_b;        // [batch, b.size], or null
+  const T* grad_result;        // or null
+  int64_t per_pair;            // the result is [batch]
   T* grad_a;
   T* grad_b;
 };
@@ -152,7 +180,7 @@ struct BinPool {
 
 template <class T>
 RX_SHARED bool beats(T value, T best) {
-  return !(value <= best) && best == best;
+  return !(value <= best) & (best == best);
 }
 
 template <class T>
@@ -284,7 +312,7 @@ struct Table {
 
 // Accurate even where a channel's mean dwarfs its spread.
 template <class T>
-struct ChannelSums {
+struct NormReluSums {
   Table<T> input;
   double* sums;  // [2 * channels + 1]: over real rows, of x, of x^2, then of 1
 };
@@ -307,19 +335,21 @@ struct NormRelu {
 
 // The backward pass is split where ranks exchange these sums.
 template <class T>
-struct NormReluSums {
+struct NormReluBackwardSums {
   Table<T> input;
   Norm<T> norm;
   const double* statistics;
   const T* grad_output;
-  T* grad_norm;  // [2, channels]: the gain's gradient, then the bias's
+  T* grad_gain;
+  T* grad_bias;
+  double* sums;  // [2, channels]: the same two; null in evaluation
 
   // Takes the sums of g (x - mean), then those of g, where g has passed the ReLU.
   RX_SHARED void finish(int64_t i, double sum) const {
     const int64_t channels = input.channels;
-    grad_norm[i] = i < channels
-                       ? sum * Statistics::load(statistics, channels, i).inverse_deviation(norm.eps)
-                       : sum;
+    if (i < channels) sum *= Statistics::load(statistics, channels, i).inverse_deviation(norm.eps);
+    (i < channels ? grad_gain[i] : grad_bias[i - channels]) = sum;
+    if (sums) sums[i] = sum;
   }
 };
 
@@ -329,49 +359,81 @@ struct NormReluBackward {
   Norm<T> norm;
   const double* statistics;
   const T* grad_output;
-  const T* grad_norm;  // over all ranks; null in evaluation
+  const double* sums;  // over all ranks; null in evaluation
   T* grad_input;       // 0 for padding
 
   RX_SHARED NormGradient gradient_of(int64_t c) const {
-    if (!grad_norm) return {0, 0};
+    if (!sums) return {0, 0};
     const Statistics s = Statistics::load(statistics, input.channels, c);
     const double share = -norm.scale(s, c) / greater(statistics[2 * input.channels], 1.0);
-    return {share * grad_norm[c] * s.inverse_deviation(norm.eps),
-            share * grad_norm[input.channels + c]};
+    return {share * sums[c] * s.inverse_deviation(norm.eps), share * sums[input.channels + c]};
   }
 };
 
-// The eigenvectors of symmetric 3 x 3 matrices, largest eigenvalue first.
+// relu(the largest product + bias) over a cloud's rows, as BinPool compares them. Where that is 0,
+// or the cloud is empty, the winner is -1.
+template <class T>
+struct DenseMax {
+  Table<T> products;
+  int64_t width;
+  const double* folded;  // [channels, width + 1], the bias last
+  T* largest;            // [batch, channels]
+  int32_t* winners;      // the same
+
+  RX_SHARED void finish(int64_t b, int64_t c, T product, int32_t winner) const {
+    const T top = winner < 0 ? 0 : product + T(folded[c * (width + 1) + width]);
+    largest[b * products.channels + c] = relu(top);
+    winners[b * products.channels + c] = top <= 0 ? -1 : winner;
+  }
+};
+
+template <class T>
+struct DenseMaxBackward {
+  int64_t batch, size, width, channels;
+  const T* values;  // [batch, size, width]
+  const double* folded;
+  const int32_t* winners;
+  const T* grad_largest;
+  T* grad_values;
+  double* grad_folded;
+};
+
+// The eigensystem of the sum of (x - mean) (x - mean)^T over a cloud, largest eigenvalue first.
 template <class T>
 struct PrincipalFrame {
   int64_t batch;
-  const T* covariance;  // [batch, 3, 3]
-  T* frame;             // [batch, 3, 3], an axis a row
-  T* variances;         // [batch, 3]
+  Cloud<T> points;
+  T* frame;      // [batch, 3, 3], an axis a row
+  T* variances;  // [batch, 3]
 };
 
-#define RX_KERNELS(X)                               \
-  X(farthest_point_sample, FarthestPointSample)     \
-  X(knn, Knn)                                       \
-  X(knn_backward, KnnBackward)                      \
-  X(group, Group)                                   \
-  X(group_backward, GroupBackward)                  \
-  X(chamfer, Chamfer)                               \
-  X(chamfer_backward, ChamferBackward)              \
-  X(bin_pool, BinPool)                              \
-  X(bin_pool_backward, BinPoolBackward)             \
-  X(feature_moments, FeatureMoments)                \
-  X(hidden_moments, HiddenMoments)                  \
-  X(hidden_moments_backward, HiddenMomentsBackward) \
-  X(lift_pool, LiftPool)                            \
-  X(lift_pool_backward, LiftPoolBackward)           \
-  X(absorb_norm, AbsorbNorm)                        \
-  X(absorb_norm_backward, AbsorbNormBackward)       \
-  X(track_statistics, TrackStatistics)              \
-  X(channel_sums, ChannelSums)                      \
-  X(norm_relu, NormRelu)                            \
-  X(norm_relu_sums, NormReluSums)                   \
-  X(norm_relu_backward, NormReluBackward)           \
+#define RX_KERNELS(X)                                   \
+  X(farthest_point_sample, FarthestPointSample)         \
+  X(gather, Gather)                                     \
+  X(gather_backward, GatherBackward)                    \
+  X(knn, Knn)                                           \
+  X(knn_backward, KnnBackward)                          \
+  X(group, Group)                                       \
+  X(group_backward, GroupBackward)                      \
+  X(chamfer_distance, ChamferDistance)                  \
+  X(chamfer_distance_reduce, ChamferDistanceReduce)     \
+  X(chamfer_distance_backward, ChamferDistanceBackward) \
+  X(bin_pool, BinPool)                                  \
+  X(bin_pool_backward, BinPoolBackward)                 \
+  X(feature_moments, FeatureMoments)                    \
+  X(hidden_moments, HiddenMoments)                      \
+  X(hidden_moments_backward, HiddenMomentsBackward)     \
+  X(lift_pool, LiftPool)                                \
+  X(lift_pool_backward, LiftPoolBackward)               \
+  X(absorb_norm, AbsorbNorm)                            \
+  X(absorb_norm_backward, AbsorbNormBackward)           \
+  X(track_statistics, TrackStatistics)                  \
+  X(norm_relu_sums, NormReluSums)                       \
+  X(norm_relu, NormRelu)                                \
+  X(norm_relu_backward_sums, NormReluBackwardSums)      \
+  X(norm_relu_backward, NormReluBackward)               \
+  X(dense_max, DenseMax)                                \
+  X(dense_max_backward, DenseMaxBackward)               \
   X(principal_frame, PrincipalFrame)
 
 #define RX_DECLARE(name, Arguments) \

@@ -5,7 +5,7 @@ from .checkpoint import load_checkpoint, save_checkpoint
 from .files import load_points
 from .groups import Groups
 from .ops.bin_pool import bin_pool
-from .ops.chamfer import chamfer_distance
+from .ops.chamfer_distance import chamfer_distance
 from .ops.dense_max import dense_max
 from .ops.farthest_point_sample import farthest_point_sample
 from .ops.gather import gather

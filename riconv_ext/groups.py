@@ -1,12 +1,13 @@
 """The neighbourhoods that RIConv's stages hand to each other, and the names of their options."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from torch import Tensor
 
 Axis = Literal["center", "local"]
 Geometry = Literal["paper", "principal", "distances", "angles", "coordinates"]
 
+AXES = get_args(Axis)
 FEATURE_COUNTS: dict[Geometry, int] = {
     "paper": 4,
     "principal": 12,

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 _PACKAGE = "riconv_ext_native"
 
@@ -42,30 +43,34 @@ def has_kernels(tensor: Tensor) -> bool:
     return tensor.is_cpu or tensor.is_cuda or tensor.is_meta
 
 
+def holds_values(tensor: Tensor) -> bool:
+    """False for the stand-ins that tracing runs an op on, to learn its outputs' shapes."""
+    return not (tensor.is_meta or type(tensor) is FakeTensor)
+
+
+def empty(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
+    """An output that may be large. In small pages, faulting it in can cost more than the kernel."""
+    out = like.new_empty(size=shape, dtype=dtype)
+    if type(out) is Tensor and out.is_cpu and out.nbytes >= cpu_kernels.large_bytes:
+        cpu_kernels.prefer_huge_pages(out.data_ptr(), out.nbytes)
+    return out
+
+
 def launch(
     name: str, like: Tensor, *words: Tensor | float | None, tensor_cores: bool = False
 ) -> None:
     """Runs a kernel in the precision of `like`, on its device and the current stream."""
-    flags = torch.are_deterministic_algorithms_enabled(), tensor_cores
-    is_double = like.dtype is torch.float64
-    if like.is_cpu:
-        getattr(cpu_kernels, name)(
-            is_double, torch.get_num_threads(), 0, 0, *flags, _scratch, *words
-        )
+    if not holds_values(like):
         return
-    kernel, device = getattr(back_end("cuda"), name), like.get_device()
-    with torch.cuda.device(device):
-        stream = torch.cuda.current_stream(device).cuda_stream
-        kernel(
-            is_double,
-            1,
-            device,
-            stream,
-            *flags,
-            functools.partial(_scratch, device=like.device),
-            *words,
-        )
+    modes = like.dtype is torch.float64, torch.are_deterministic_algorithms_enabled(), tensor_cores
+    if like.is_cpu:
+        getattr(cpu_kernels, name)(*modes, torch.get_num_threads(), 0, 0, _scratch, like, *words)
+        return
+    device = like.get_device()
+    with torch.cuda._DeviceGuard(device):
+        stream = torch._C._cuda_getCurrentRawStream(device)  # a Stream object costs microseconds
+        getattr(back_end("cuda"), name)(*modes, 1, device, stream, _scratch, like, *words)
 
 
-def _scratch(size: int, device: torch.device | str = "cpu") -> Tensor:
-    return torch.empty(size, dtype=torch.uint8, device=device)
+def _scratch(like: Tensor, size: int) -> Tensor:
+    return empty(like, (size,), torch.uint8)

@@ -5,6 +5,7 @@ import copy
 import torch
 
 import riconv_ext as rx
+from riconv_ext.padding import is_real
 
 
 def surface(batch, size, dtype=torch.float64):
@@ -27,7 +28,7 @@ def turned(points):
 
 
 def with_nan_padding(rows, lengths):
-    real = rx.reference.padding.is_real(rows, lengths)
+    real = is_real(rows, lengths)
     return rows.masked_fill(~real[..., None], torch.nan)
 
 

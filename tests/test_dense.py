@@ -49,3 +49,13 @@ def test_folding_is_the_plain_mlp(fast_device, size):
     got, want = (evaluate(op, fast_device, None, inputs, {}) for op in (folding, plain))
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs)
+
+
+def test_dense_max_keeps_nan_and_takes_the_first_of_equals(device):
+    values, layer = torch.rand(2, 1, 5).repeat(1, 70, 1), rx.nn.Dense(5, 40).to(device).eval()
+    values[1, 33, 2] = torch.nan
+    values = values.to(device).requires_grad_()
+    largest = rx.dense_max(values, layer)
+    (grad,) = torch.autograd.grad(largest[0].sum(), values)
+    assert largest[1].isnan().all() and largest[0].isfinite().all()
+    assert grad[0, 0].any() and not grad[0, 1:].any()

@@ -69,6 +69,6 @@ def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
 @pytest.mark.skipif(not native.is_built("cuda"), reason="built without CUDA")
 def test_a_failed_launch_is_an_exception():
     no_such_gpu, out = 999, torch.empty(2, 4, dtype=torch.int64)
-    context = False, 1, no_such_gpu, 0, False, False, None
+    context = False, False, False, 1, no_such_gpu, 0, None, None
     with pytest.raises(RuntimeError, match="CUDA error"):
         native.back_end("cuda").farthest_point_sample(*context, 2, P, None, 31, 4, 0, None, out)

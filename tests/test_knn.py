@@ -57,10 +57,3 @@ def test_distances_that_are_not_finite_come_last(device, bad):
             rx.reference.knn(queries, points, k),
         )
         torch.testing.assert_close([x.cpu() for x in got], list(want), equal_nan=True)
-
-
-def test_gather_gives_zeros_at_minus_one(fast_device):
-    values = torch.tensor([[[torch.nan], [2.0], [3.0]]], device=fast_device, requires_grad=True)
-    picked = rx.gather(values, torch.tensor([[[2, -1], [1, 2]]], device=fast_device))
-    assert picked.tolist() == [[[[3], [0]], [[2], [3]]]]
-    assert torch.autograd.grad(picked.sum(), values)[0].tolist() == [[[0], [1], [2]]]

@@ -4,6 +4,7 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from support import MODELS, assert_close, flatten, surface
@@ -67,7 +68,10 @@ def test_opcheck_on_every_registered_op(fast_device):
     registered = {
         name for name in torch._C._dispatch_get_all_op_names() if name.startswith("riconv_ext::")
     }
-    assert registered - {op.name() for op in calls} == {"riconv_ext::sum_over_ranks"}
+    assert registered - {op.name() for op in calls} == {
+        "riconv_ext::sum_over_ranks",
+        "riconv_ext::sum_over_ranks_backward",
+    }
     for op, args in calls.items():
         wants_grad = not any(word in op.name() for word in ("backward", "track", "sample"))
         args = [
@@ -130,6 +134,24 @@ def test_func_grad(model, points):
     assert_close(
         torch.cat([g.flatten() for g in grads.values()]), gradient(model, model(points)), 1e-4
     )
+
+
+def test_func_vjp_and_jacrev(points):
+    def distances(x):
+        return rx.knn(x, points[:1, :9], 2)[0]
+
+    x = points[:1, 9:13]
+    want = torch.autograd.functional.jacobian(distances, x)
+    assert_close(torch.func.jacrev(distances)(x), want)
+    out, pull_back = torch.func.vjp(distances, x)
+    assert_close(pull_back(torch.ones_like(out))[0], want.sum((0, 1, 2)))
+
+
+def test_numpy_integers_count_as_ints(points):
+    two = np.int64(2)
+    picks = rx.farthest_point_sample(points, two, start=two)
+    assert torch.equal(picks, rx.farthest_point_sample(points, 2, start=2))
+    assert rx.knn(points, points, two)[1].shape == rx.group(points, k=two, bins=two).indices.shape
 
 
 def test_inference_mode(model, points):

@@ -1,5 +1,5 @@
 // Bin max-pooling. A strip of channels keeps its maxima and winners in registers while the bin's
-// rows go by. Backward, a thread owns a cloud's strip of channels, so no two add to one address.
+// rows go by.
 #include <algorithm>
 
 #include "cpu/parallel.h"
@@ -79,23 +79,5 @@ void bin_pool(const Context& context, const BinPool<T>& args) {
   });
 }
 RX_INSTANTIATE(bin_pool, BinPool)
-
-template <class T>
-void bin_pool_backward(const Context& context, const BinPoolBackward<T>& args) {
-  const int64_t channels = args.channels;
-  parallel_clouds(context.threads, args.batch, [&](int64_t b, int threads) {
-    T* const grad = args.grad_values + b * args.size * channels;
-    std::fill_n(grad, args.size * channels, 0);
-    const int64_t strips = lesser<int64_t>(threads, channels / 16 + 1);
-    parallel_for(threads, strips, [&](int64_t strip) {
-      const int64_t begin = channels * strip / strips, end = channels * (strip + 1) / strips;
-      for (int64_t cell = b * args.cells; cell < (b + 1) * args.cells; ++cell)
-        for (int64_t c = begin; c < end; ++c)
-          if (const int32_t row = args.winners[cell * channels + c]; row >= 0)
-            grad[row * channels + c] += args.grad_pooled[cell * channels + c];
-    });
-  });
-}
-RX_INSTANTIATE(bin_pool_backward, BinPoolBackward)
 
 }  // namespace rx

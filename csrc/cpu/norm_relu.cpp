@@ -49,7 +49,7 @@ RX_SHARED void along_channels(int64_t channels, Body body) {
 }  // namespace
 
 template <class T>
-void channel_sums(const Context& context, const ChannelSums<T>& args) {
+void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
   const Table<T> input = args.input;
   const int64_t channels = input.channels;
   const auto add_range = [&](int64_t begin, int64_t end, double* __restrict sums) {
@@ -64,7 +64,7 @@ void channel_sums(const Context& context, const ChannelSums<T>& args) {
   parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels + 1, args.sums,
                add_range);
 }
-RX_INSTANTIATE(channel_sums, ChannelSums)
+RX_INSTANTIATE(norm_relu_sums, NormReluSums)
 
 template <class T>
 void norm_relu(const Context& context, const NormRelu<T>& args) {
@@ -90,7 +90,7 @@ void norm_relu(const Context& context, const NormRelu<T>& args) {
 RX_INSTANTIATE(norm_relu, NormRelu)
 
 template <class T>
-void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
+void norm_relu_backward_sums(const Context& context, const NormReluBackwardSums<T>& args) {
   constexpr int kRun = 32;  // rows summed in T before they join the total in double
   const Table<T> input = args.input;
   const int64_t channels = input.channels;
@@ -120,7 +120,7 @@ void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
                add_range);
   for (int64_t i = 0; i < 2 * channels; ++i) args.finish(i, totals[i]);
 }
-RX_INSTANTIATE(norm_relu_sums, NormReluSums)
+RX_INSTANTIATE(norm_relu_backward_sums, NormReluBackwardSums)
 
 template <class T>
 void norm_relu_backward(const Context& context, const NormReluBackward<T>& args) {

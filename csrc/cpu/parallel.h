@@ -58,6 +58,20 @@ void parallel_clouds(int threads, int64_t batch, Body body) {
   for (int64_t b = batch - shared; b < batch; ++b) body(b, threads);
 }
 
+// Runs body(b, begin, end) over each cloud's channels, cut into strips where the clouds are too few
+// to go round and their `rows` make that worth it.
+template <class Body>
+void parallel_strips(int threads, int64_t batch, int64_t rows, int64_t channels, Body body) {
+  constexpr int64_t kLine = 16;  // channels in a cache line
+  parallel_clouds(
+      batch * rows * channels < 16384 ? 1 : threads, batch, [&](int64_t b, int sharing) {
+        const int64_t lines = ceil_div(channels, kLine), strips = clamp(lines / 4, 1, sharing);
+        parallel_for(sharing, strips, [&](int64_t s) {
+          body(b, lines * s / strips * kLine, lesser(lines * (s + 1) / strips * kLine, channels));
+        });
+      });
+}
+
 // total[0..size) = the sum of what body(begin, end, partial) adds to zeros, over ranges that cover
 // [0, count). The ranges do not depend on the number of threads, so neither does the sum.
 template <class Body>

@@ -1,4 +1,6 @@
 // The CPU's primitives for portable/, which its README describes.
+#include <algorithm>
+
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "portable/contribution.h"
@@ -42,6 +44,25 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
         store_point(out, at, load_point(out, at) + share.value);
       }
   });
+}
+
+// A thread owns a cloud's strip of channels, so no two add to one address.
+template <class T, class RowOf, class ValueOf>
+void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t size,
+                  int64_t channels, T* out, RowOf row_of, ValueOf value_of) {
+  parallel_strips(context.threads, batch, cells + size, channels,
+                  [&](int64_t b, int64_t begin, int64_t end) {
+                    T* __restrict const rows = out + b * size * channels;
+                    if (end - begin == channels)
+                      std::fill_n(rows, size * channels, 0);
+                    else
+                      for (int64_t row = 0; row < size; ++row)
+                        std::fill_n(rows + row * channels + begin, end - begin, 0);
+                    for (int64_t cell = b * cells; cell < (b + 1) * cells; ++cell)
+                      for (int64_t c = begin; c < end; ++c)
+                        if (const int64_t row = row_of(cell, c); row >= 0)
+                          rows[row * channels + c] += value_of(b, cell, c);
+                  });
 }
 
 const char* describe_build() {

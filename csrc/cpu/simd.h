@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/geometry.h"
+#include "common/pages.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -239,7 +240,9 @@ class Buffer {
   static constexpr int kSlack = 64;
 
   explicit Buffer(int64_t size)
-      : data_(static_cast<U*>(operator new((size + kSlack) * sizeof(U), kAlignment))) {}
+      : data_(static_cast<U*>(operator new((size + kSlack) * sizeof(U), kAlignment))) {
+    prefer_huge_pages(reinterpret_cast<std::uintptr_t>(get()), size * sizeof(U));
+  }
   U* get() const { return data_.get(); }
   U& operator[](int64_t i) const { return data_.get()[i]; }
 

@@ -1,3 +1,4 @@
+// Builds a Tree: each node cuts its largest range until it has kFan, and threads share subtrees.
 #include "cpu/tree.h"
 
 #include <algorithm>

@@ -1,6 +1,5 @@
 // Bin max-pooling: a thread for each (query, bin) and 16 bytes of channels, so a warp reads whole
-// rows. Backward is one atomic add for each winner; for a fixed order, a thread instead owns one
-// channel of one cloud and issues that channel's adds itself.
+// rows.
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
 #include "kernels.h"
@@ -46,21 +45,5 @@ void bin_pool(const Context& context, const BinPool<T>& args) {
          kThreads, args);
 }
 RX_INSTANTIATE(bin_pool, BinPool)
-
-template <class T>
-void bin_pool_backward(const Context& context, const BinPoolBackward<T>& args) {
-  const int64_t channels = args.channels, cells = args.cells;
-  const int64_t sharers = context.deterministic ? 1 : greater<int64_t>(cells, 1);
-  fill_bytes(context, args.grad_values, 0, args.batch * args.size * channels * sizeof(T));
-  for_each(context, args.batch * sharers * channels, [=] __device__(int64_t i) {
-    const int64_t job = i / channels, c = i - job * channels, b = job / sharers;
-    for (int64_t cell = job - b * sharers; cell < cells; cell += sharers) {
-      const int64_t at = (b * cells + cell) * channels + c, row = args.winners[at];
-      if (row >= 0)
-        atomicAdd(args.grad_values + (b * args.size + row) * channels + c, args.grad_pooled[at]);
-    }
-  });
-}
-RX_INSTANTIATE(bin_pool_backward, BinPoolBackward)
 
 }  // namespace rx

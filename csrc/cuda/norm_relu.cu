@@ -84,8 +84,8 @@ __global__ __launch_bounds__(kWarps* kWarp) void apply_norm(NormRelu<T> args, Sl
 }
 
 template <class T>
-__global__ __launch_bounds__(kWarps* kWarp) void sum_gradients(NormReluSums<T> args, Slabs slabs,
-                                                               double* partials) {
+__global__ __launch_bounds__(kWarps* kWarp) void sum_gradients(NormReluBackwardSums<T> args,
+                                                               Slabs slabs, double* partials) {
   const int64_t c = slabs.channel(), channels = args.input.channels;
   double centered = 0, plain = 0;
   if (c < channels) {
@@ -118,7 +118,7 @@ __global__ __launch_bounds__(kWarps* kWarp) void apply_gradient(NormReluBackward
 }  // namespace
 
 template <class T>
-void channel_sums(const Context& context, const ChannelSums<T>& args) {
+void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
   const Slabs slabs(context, args.input);
   const int64_t channels = args.input.channels;
   double* partials = context.scratch<double>(slabs.count * 3 * channels);
@@ -127,7 +127,7 @@ void channel_sums(const Context& context, const ChannelSums<T>& args) {
     if (i <= 2 * channels) args.sums[i] = sum;  // every channel counted the same rows
   });
 }
-RX_INSTANTIATE(channel_sums, ChannelSums)
+RX_INSTANTIATE(norm_relu_sums, NormReluSums)
 
 template <class T>
 void norm_relu(const Context& context, const NormRelu<T>& args) {
@@ -137,7 +137,7 @@ void norm_relu(const Context& context, const NormRelu<T>& args) {
 RX_INSTANTIATE(norm_relu, NormRelu)
 
 template <class T>
-void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
+void norm_relu_backward_sums(const Context& context, const NormReluBackwardSums<T>& args) {
   const Slabs slabs(context, args.input);
   const int64_t size = 2 * args.input.channels;
   double* partials = context.scratch<double>(slabs.count * size);
@@ -145,7 +145,7 @@ void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
   sum_partials(context, partials, slabs.count, size,
                [=] __device__(int64_t i, double sum) { args.finish(i, sum); });
 }
-RX_INSTANTIATE(norm_relu_sums, NormReluSums)
+RX_INSTANTIATE(norm_relu_backward_sums, NormReluBackwardSums)
 
 template <class T>
 void norm_relu_backward(const Context& context, const NormReluBackward<T>& args) {

@@ -64,6 +64,21 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
   });
 }
 
+// One atomic add a thread; for a fixed order, a thread instead issues all those of one channel of
+// one cloud.
+template <class T, class RowOf, class ValueOf>
+void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t size,
+                  int64_t channels, T* out, RowOf row_of, ValueOf value_of) {
+  const int64_t sharers = context.deterministic ? 1 : greater<int64_t>(cells, 1);
+  fill_bytes(context, out, 0, batch * size * channels * sizeof(T));
+  for_each(context, batch * sharers * channels, [=] __device__(int64_t i) {
+    const int64_t job = i / channels, c = i - job * channels, b = job / sharers;
+    for (int64_t cell = b * cells + job - b * sharers; cell < (b + 1) * cells; cell += sharers)
+      if (const int64_t row = row_of(cell, c); row >= 0)
+        atomicAdd(out + (b * size + row) * channels + c, value_of(b, cell, c));
+  });
+}
+
 #define RX_QUOTE(...) #__VA_ARGS__
 #define RX_TEXT(...) RX_QUOTE(__VA_ARGS__)
 

@@ -1,3 +1,4 @@
+// Sorting pairs on the GPU. CUB itself stays in sort.cu, since it is slow to compile.
 #pragma once
 
 #include "common/context.h"

@@ -1,5 +1,6 @@
-// Jacobi rotations in double, a thread to a matrix. Unlike torch.linalg.eigh, this never waits for
-// the GPU, and it gives an orthonormal frame for flat and symmetric shapes too.
+// A team sums each run of points about the cloud's first, in double, so that one pass is accurate.
+// Jacobi rotations follow. Unlike torch.linalg.eigh, they never wait for the GPU, and they give an
+// orthonormal frame for flat and symmetric shapes too.
 #pragma once
 
 #include "kernels.h"
@@ -38,19 +39,64 @@ struct Eigensystem {
   }
 };
 
+// Sums of offsets v: of v itself, of (xx, yy, zz), and of (xy, yz, zx).
+struct Scatter {
+  Vec3<double> sum, squares, crossed;
+
+  RX_SHARED void merge(const Scatter& o) {
+    sum = sum + o.sum, squares = squares + o.squares, crossed = crossed + o.crossed;
+  }
+  static RX_SHARED Scatter of(Vec3<double> v) {
+    return {v, {v.x * v.x, v.y * v.y, v.z * v.z}, {v.x * v.y, v.y * v.z, v.z * v.x}};
+  }
+  RX_SHARED Scatter over(Team team) const {
+    const auto total = [&](Vec3<double> v) {
+      return Vec3<double>{team.sum(v.x), team.sum(v.y), team.sum(v.z)};
+    };
+    return {total(sum), total(squares), total(crossed)};
+  }
+  // About the mean of the `count` offsets.
+  RX_SHARED Eigensystem centered(int64_t count) const {
+    const double share = 1.0 / greater<int64_t>(count, 1);
+    const Vec3<double> s = squares - of(sum).squares * share, c = crossed - of(sum).crossed * share;
+    return {{{s.x, c.x, c.z}, {c.x, s.y, c.y}, {c.z, c.y, s.z}}, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
+  }
+};
+
+template <class To, class From>
+RX_SHARED Vec3<To> convert(Vec3<From> v) {
+  return {To(v.x), To(v.y), To(v.z)};
+}
+
 template <class T>
 void principal_frame(const Context& context, const PrincipalFrame<T>& args) {
-  for_each(
-      context, args.batch, RX_LAMBDA(int64_t b) {
+  constexpr int64_t kRun = 512;
+  const int64_t runs = ceil_div(args.points.size, kRun);
+  Scatter* partials = context.scratch<Scatter>(args.batch * runs);
+  for_each_team(
+      context, args.batch * runs, RX_LAMBDA(Team team, int64_t job) {
+        const int64_t b = job / runs, first = job % runs * kRun;
+        const int64_t end = lesser(first + kRun, args.points.length(b));
+        const Vec3<double> origin = convert<double>(args.points.point(b, 0));
+        Scatter own{};
+        for (int64_t i = first + team.rank(); i < end; i += Team::kSize)
+          own.merge(Scatter::of(convert<double>(args.points.point(b, i)) - origin));
+        own = own.over(team);
+        if (team.rank() == 0) partials[job] = own;
+      });
+  for_each_team(
+      context, args.batch, RX_LAMBDA(Team team, int64_t b) {
         constexpr int kSweeps = 6;  // the error is squared by each
-        Eigensystem system{{}, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
-        for (int i = 0; i < 9; ++i) system.matrix[i / 3][i % 3] = args.covariance[9 * b + i];
+        Scatter own{};
+        for (int64_t run = team.rank(); run < runs; run += Team::kSize)
+          own.merge(partials[b * runs + run]);
+        Eigensystem system = own.over(team).centered(args.points.length(b));
+        if (team.rank() > 0) return;
         for (int sweep = 0; sweep < kSweeps; ++sweep)
           system.rotate<0, 1>(), system.rotate<0, 2>(), system.rotate<1, 2>();
         system.order<0, 1>(), system.order<1, 2>(), system.order<0, 1>();
         for (int i = 0; i < 3; ++i) {
-          const Vec3<double> axis = system.axes[i];
-          store_point(args.frame, 3 * b + i, Vec3<T>{T(axis.x), T(axis.y), T(axis.z)});
+          store_point(args.frame, 3 * b + i, convert<T>(system.axes[i]));
           args.variances[3 * b + i] = system.matrix[i][i];
         }
       });

@@ -11,8 +11,7 @@ from .. import rotations
 from ..groups import Geometry
 from ..nn import Dense
 from ..ops import checks
-from ..ops.principal_frame import centroid
-from ..reference.padding import zero_padding
+from ..padding import mean_over_points, zero_padding
 from .decoder import FoldingDecoder
 from .encoders import RIConvEncoder, RotationSetEncoder
 from .pose import QuaternionNetwork, search_angle
@@ -137,5 +136,5 @@ class Autoencoder(nn.Module):
 def _centered(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
     points = checks.cloud("points", points)
     lengths = checks.per_cloud("lengths", lengths, points)
-    center = centroid(points, lengths=lengths)[:, None]
+    center = mean_over_points(points, lengths)[:, None]
     return zero_padding(points - center, lengths), lengths, center

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from ..groups import Axis, Geometry
 from ..ops import checks
-from ..reference.padding import mean_over_points
+from ..padding import mean_over_points
 from .head import Head
 from .pyramid import Encoder, Stage
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from .. import rotations
 from ..groups import Geometry
 from ..nn import Dense
-from ..reference.padding import mean_over_points
+from ..padding import mean_over_points
 from .classifier import STAGES
 from .pointnet import PointNetEncoder
 from .pyramid import Encoder

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..nn import Dense
-from ..reference.padding import zero_padding
+from ..padding import zero_padding
 
 
 class Head(nn.Module):

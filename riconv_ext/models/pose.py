@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from .. import rotations
 from ..nn import Dense
-from ..ops import checks
-from ..ops.chamfer import chamfer_distance
+from ..ops.chamfer_distance import chamfer_distance
+from ..ops.precision import widen
 from .pointnet import PointNetEncoder
 
 
@@ -21,7 +21,7 @@ class QuaternionNetwork(nn.Module):
             self.output.bias[0] += 1  # start near no rotation, so that decoded shapes stay upright
 
     def forward(self, points: Tensor, lengths: Tensor | None) -> Tensor:
-        return checks.widen(self.output(self.hidden(self.pointnet(points, lengths))))
+        return widen(self.output(self.hidden(self.pointnet(points, lengths))))
 
 
 def search_angle(

@@ -12,7 +12,7 @@ from ..ops import checks
 from ..ops.farthest_point_sample import farthest_point_sample
 from ..ops.gather import gather
 from ..ops.principal_frame import centroid, principal_frame
-from ..reference.padding import is_real, real_counts
+from ..padding import is_real, real_counts
 
 
 class Stage(NamedTuple):

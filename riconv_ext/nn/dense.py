@@ -6,7 +6,7 @@ from ..layers import Norm
 from ..ops import checks
 from ..ops.lift_pool import HIDDEN, LIFTED
 from ..ops.norm_relu import norm_relu
-from ..reference.padding import zero_padding
+from ..padding import zero_padding
 
 
 class Dense(nn.Module):

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ..groups import FEATURE_COUNTS, Axis, Geometry
+from ..groups import AXES, FEATURE_COUNTS, Axis, Geometry
 from ..layers import Norm
 from ..ops import checks
 from ..ops.norm_relu import norm_relu
 from ..ops.riconv import riconv
-from ..reference.padding import lengths_of_queries
+from ..padding import lengths_of_queries
 from .dense import Lift
 
 
@@ -36,7 +36,7 @@ class RIConv(nn.Module):
         checks.count("in_channels", in_channels, 0)
         for name, value in ("out_channels", out_channels), ("k", k), ("bins", bins):
             checks.count(name, value, 1)
-        checks.choice("axis", axis, ("center", "local"))
+        checks.choice("axis", axis, AXES)
         checks.choice("geometry", geometry, FEATURE_COUNTS)
         self.in_channels, self.out_channels, self.k, self.bins = in_channels, out_channels, k, bins
         self.axis: Axis = axis

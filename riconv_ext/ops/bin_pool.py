@@ -1,12 +1,16 @@
 """RIConv's second stage: the maximum of any features over each bin."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from .. import native, reference
 from ..groups import Groups
 from . import checks, words
-from .registry import define
+from .precision import cast, widen
+from .registry import op
 
 
 def bin_pool(values: Tensor, groups: Groups) -> Tensor:
@@ -27,10 +31,10 @@ def bin_pool(values: Tensor, groups: Groups) -> Tensor:
     if not native.has_kernels(values):
         return reference.bin_pool(values, groups)
     if per_slot:
-        pooled = pool(checks.widen(values).flatten(0, 1), None, offsets)[0]
+        pooled, _ = _bin_pool(widen(values).flatten(0, 1), None, offsets)
     else:
-        pooled = pool(checks.widen(values), indices, offsets)[0]
-    return pooled.to(values.dtype)
+        pooled, _ = _bin_pool(widen(values), indices, offsets)
+    return cast(pooled, values.dtype)
 
 
 def check_slots(groups: Groups) -> tuple[Tensor, Tensor]:
@@ -46,33 +50,20 @@ def check_slots(groups: Groups) -> tuple[Tensor, Tensor]:
     return indices.long(), offsets.int()
 
 
-def _allocate(values: Tensor, _: Tensor | None, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    shape = (*offsets.shape[:2], offsets.shape[2] - 1, values.shape[2])
-    return values.new_empty(shape), values.new_empty(shape, dtype=torch.int32)
+@op()
+def _bin_pool_backward(values_shape: Sequence[int], winners: Tensor, grad_pooled: Tensor) -> Tensor:
+    grad = native.empty(grad_pooled, tuple(values_shape))
+    cells = math.prod(winners.shape[:3]) // torch.sym_max(values_shape[0], 1)
+    native.launch("bin_pool_backward", grad, *values_shape, cells, winners, grad_pooled, grad)
+    return grad
 
 
-def _run(
-    out: tuple[Tensor, Tensor], values: Tensor, indices: Tensor | None, offsets: Tensor
-) -> None:
+@op("pooled", "winners", backward=_bin_pool_backward)
+def _bin_pool(values: Tensor, indices: Tensor | None, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Without indices, each query has a cloud of `values` to itself."""
+    batch, queries, edges = offsets.shape
+    shape = batch, queries, edges - 1, values.shape[2]
+    pooled, winners = native.empty(values, shape), native.empty(values, shape, torch.int32)
     bins = words.bins(offsets, values.shape[1] if indices is None else indices.shape[2])
-    native.launch("bin_pool", values, *values.shape, values, indices, *bins, *out)
-
-
-def _run_backward(out: Tensor, winners: Tensor, batch: int, size: int, grad: Tensor) -> None:
-    cells = winners.shape[:3].numel() // max(batch, 1)
-    native.launch("bin_pool_backward", grad, *out.shape, cells, winners, grad, out)
-
-
-_pool_backward = define(
-    "bin_pool_backward(Tensor winners, SymInt batch, SymInt size, Tensor grad) -> Tensor",
-    lambda _, batch, size, grad: grad.new_empty(batch, size, grad.shape[3]),
-    _run_backward,
-)
-# Returns the maxima and their rows. Without indices, each query has a cloud of `values` to itself.
-pool = define(
-    "bin_pool(Tensor values, Tensor? indices, Tensor offsets) -> (Tensor, Tensor)",
-    _allocate,
-    _run,
-    keep=lambda out, values, *_: (out[1], *values.shape[:2]),
-    backward=lambda _, kept, grad: (_pool_backward(*kept, grad),),
-)
+    native.launch("bin_pool", values, *values.shape, values, indices, *bins, pooled, winners)
+    return pooled, winners

@@ -1,24 +1,16 @@
 """Argument checks. Kernels trust their arguments, so every public op passes through these."""
 
 from collections.abc import Collection
+from numbers import Integral
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..reference.padding import lengths_of_queries
+from ..padding import lengths_of_queries
+from .precision import widen
 
 MAX_POINTS = 2**31 - 2**16  # kernels index within a cloud in 32 bits, and round sizes up to tiles
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-
-
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Kernels work in float64 or float32, never below."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
-
-
-def widen(values: Tensor) -> Tensor:
-    return values if values.dtype in (torch.float32, torch.float64) else values.float()
 
 
 def tensor(
@@ -49,8 +41,8 @@ def tensor(
 def _fits(actual: tuple[int, ...], shape: tuple[int | str, ...]) -> bool:
     if len(actual) != len(shape):
         return False
-    for size, wanted in zip(actual, shape, strict=True):
-        if not isinstance(wanted, str) and size != wanted:
+    for axis, wanted in enumerate(shape):
+        if type(wanted) is not str and actual[axis] != wanted:
             return False
     return True
 
@@ -76,11 +68,15 @@ def per_cloud(name: str, values: Tensor | None, like: Tensor) -> Tensor | None:
     return values.long()
 
 
-def count(name: str, value: int, least: int, most: int = MAX_POINTS) -> None:
-    if not isinstance(value, (int, torch.SymInt, np.integer)):
-        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+def count(name: str, value: int, least: int, most: int = MAX_POINTS) -> int:
+    """Returns NumPy's integers as Python's."""
+    if not isinstance(value, (int, torch.SymInt)):
+        if not isinstance(value, Integral):
+            raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+        value = int(value)
     if value < least or value > most:
         raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+    return value
 
 
 def enough_points(name: str, value: int, points: Tensor, lengths: Tensor | None) -> None:
@@ -94,13 +90,13 @@ def choice(name: str, value: object, options: Collection[object]) -> None:
 
 
 def search(
-    queries: Tensor, points: Tensor, k: int, query_lengths: Tensor | None, lengths: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    queries: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, k: int
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, int]:
     """The arguments of a neighbour search, ready for a kernel."""
     query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
     wide = cloud("points", points)
     queries = wide if queries is points else cloud("queries", queries, wide)
-    count("k", k, 1)
+    k = count("k", k, 1)
     enough_points("k", k, wide, lengths)
     lengths = per_cloud("lengths", lengths, wide)
-    return queries, wide, per_cloud("query_lengths", query_lengths, wide), lengths
+    return queries, wide, per_cloud("query_lengths", query_lengths, wide), lengths, k

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import native, reference
 from . import checks, words
-from .registry import define
+from .registry import op
 
 
 def farthest_point_sample(
@@ -25,7 +25,7 @@ def farthest_point_sample(
     """
     points = checks.cloud("points", points)
     lengths = checks.per_cloud("lengths", lengths, points)
-    checks.count("count", count, 0)
+    count = checks.count("count", count, 0)
     checks.enough_points("count", count, points, lengths)
     if isinstance(start, Tensor):
         first, starts = 0, checks.per_cloud("start", start, points)
@@ -35,19 +35,15 @@ def farthest_point_sample(
         first, starts = int(start), None
     if not native.has_kernels(points):
         return reference.farthest_point_sample(points, count, start=start, lengths=lengths)
-    return _sample(
-        points.detach() if points.requires_grad else points, lengths, count, first, starts
-    )
+    points = points.detach() if points.requires_grad else points
+    return _farthest_point_sample(points, lengths, count, first, starts)
 
 
-def _run(out: Tensor, points: Tensor, lengths: Tensor | None, *rest: Tensor | int | None) -> None:
-    cloud = words.cloud(points, lengths)
-    native.launch("farthest_point_sample", points, points.shape[0], *cloud, *rest, out)
-
-
-_sample = define(
-    "farthest_point_sample(Tensor points, Tensor? lengths, SymInt count, SymInt start, "
-    "Tensor? starts) -> Tensor",
-    lambda points, _, count, *rest: points.new_empty(points.shape[0], count, dtype=torch.int64),
-    _run,
-)
+@op()
+def _farthest_point_sample(
+    points: Tensor, lengths: Tensor | None, count: int, start: int, starts: Tensor | None
+) -> Tensor:
+    batch, cloud = points.shape[0], words.cloud(points, lengths)
+    indices = points.new_empty(batch, count, dtype=torch.int64)
+    native.launch("farthest_point_sample", points, batch, *cloud, count, start, starts, indices)
+    return indices

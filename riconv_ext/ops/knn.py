@@ -1,13 +1,11 @@
 """k nearest neighbours."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from .. import native, reference
 from . import checks, words
-from .registry import define
+from .registry import op
 
 
 def knn(
@@ -29,36 +27,31 @@ def knn(
         Differentiable squared distances and int64 indices, both `[B, M, k]`. Slots that a short
         cloud cannot fill hold index -1 at distance inf; a padded query's hold -1 at distance 0.
     """
-    queries, points, query_lengths, lengths = checks.search(
-        queries, points, k, query_lengths, lengths
+    queries, points, query_lengths, lengths, k = checks.search(
+        queries, points, query_lengths, lengths, k
     )
     if not native.has_kernels(points):
         return reference.knn(queries, points, k, query_lengths=query_lengths, lengths=lengths)
     return _knn(queries, points, query_lengths, lengths, k)
 
 
-def _allocate(queries: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    shape = (*queries.shape[:2], rest[-1])
-    return queries.new_empty(shape), queries.new_empty(shape, dtype=torch.int64)
-
-
-def _run_backward(
-    out: tuple[Tensor, Tensor], queries: Tensor, points: Tensor, indices: Tensor, grad: Tensor
-) -> None:
+@op()
+def _knn_backward(
+    queries: Tensor, points: Tensor, indices: Tensor, grad_distances: Tensor
+) -> tuple[Tensor, Tensor]:
+    grads = native.empty(queries, queries.shape), native.empty(points, points.shape)
     search = words.search(queries, points, None, None, indices.shape[2])
-    native.launch("knn_backward", points, *search, indices, grad, *out)
+    native.launch("knn_backward", points, *search, indices, grad_distances, *grads)
+    return grads
 
 
-_knn_backward = define(
-    "knn_backward(Tensor queries, Tensor points, Tensor indices, Tensor grad) -> (Tensor, Tensor)",
-    lambda queries, points, *_: (queries.new_empty(queries.shape), points.new_empty(points.shape)),
-    _run_backward,
-)
-_knn = define(
-    "knn(Tensor queries, Tensor points, Tensor? query_lengths, Tensor? lengths, SymInt k) "
-    "-> (Tensor, Tensor)",
-    _allocate,
-    lambda out, *inputs: native.launch("knn", out[0], *words.search(*inputs), *out),
-    keep=lambda out, queries, points, *_: (queries, points, out[1]),
-    backward=lambda _, kept, grad: _knn_backward(*kept, grad),
-)
+@op("distances", "indices", backward=_knn_backward)
+def _knn(
+    queries: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, k: int
+) -> tuple[Tensor, Tensor]:
+    batch, count, _ = queries.shape
+    distances = native.empty(queries, (batch, count, k))
+    indices = native.empty(queries, (batch, count, k), torch.int64)
+    search = words.search(queries, points, query_lengths, lengths, k)
+    native.launch("knn", points, *search, distances, indices)
+    return distances, indices

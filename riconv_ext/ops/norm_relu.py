@@ -1,14 +1,13 @@
 """Batch norm and ReLU in one op, with padding left out of the statistics."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from .. import native, reference
 from ..layers import Norm
 from . import checks, statistics, words
-from .registry import define
+from .precision import cast, widen
+from .registry import op
 
 
 def norm_relu(values: Tensor, norm: Norm, *, lengths: Tensor | None = None) -> Tensor:
@@ -20,61 +19,56 @@ def norm_relu(values: Tensor, norm: Norm, *, lengths: Tensor | None = None) -> T
     lengths = checks.per_cloud("lengths", lengths, values)
     if not native.has_kernels(values):
         return reference.norm_relu(values, norm, lengths=lengths)
-    wide = checks.widen(values)
-    inputs = (wide, *statistics.parameters(norm, wide.shape[2], wide), lengths)
+    wide = widen(values)
+    inputs = wide, *statistics.parameters(norm, wide.shape[2], wide), float(norm.eps), lengths
     if norm.training:
-        out, used = _norm_relu(*inputs, None, None, statistics.ranks_of(norm))
+        out, used = _norm_relu(*inputs, None, None, True, statistics.ranks_of(norm))
         statistics.track(norm, used, wide.dtype)
     else:
-        out, _ = _norm_relu(*inputs, *statistics.running(norm, wide.dtype), "")
-    return out.to(values.dtype)
+        out, _ = _norm_relu(*inputs, *statistics.running(norm, wide.dtype), False, "")
+    return cast(out, values.dtype)
 
 
-def _words(
-    values: Tensor, gain: Tensor, bias: Tensor, eps: float, lengths: Tensor | None
-) -> words.Words:
-    return *words.table(values, lengths), gain, bias, eps
+@op()
+def _norm_relu_backward(
+    values: Tensor,
+    gain: Tensor,
+    bias: Tensor,
+    eps: float,
+    lengths: Tensor | None,
+    training: bool,
+    ranks: str,
+    used: Tensor,
+    grad_out: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad_values = native.empty(values, values.shape)
+    grad_gain, grad_bias = torch.empty_like(gain), torch.empty_like(bias)
+    sums = used.new_empty(2, values.shape[2]) if training else None
+    inputs = *words.table(values, lengths), gain, bias, eps, used, grad_out
+    native.launch("norm_relu_backward_sums", values, *inputs, grad_gain, grad_bias, sums)
+    if sums is not None:
+        statistics.add_up(sums, ranks)
+    native.launch("norm_relu_backward", values, *inputs, sums, grad_values)
+    return grad_values, grad_gain, grad_bias
 
 
-def _allocate(values: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    used = values.new_empty(2 * values.shape[2] + 1, dtype=torch.float64)
-    return values.new_empty(values.shape), used
-
-
-def _run(out: tuple[Tensor, Tensor], values: Tensor, *rest: Any) -> None:
-    *_, lengths, mean, variance, ranks = rest
-    sums = None
-    if mean is None:
-        sums = torch.empty_like(out[1])
-        native.launch("channel_sums", values, *words.table(values, lengths), sums)
-        sums = statistics.sum_over(ranks, sums)
-    native.launch("norm_relu", values, *_words(values, *rest[:4]), sums, mean, variance, *out)
-
-
-def _run_backward(out: tuple[Tensor, Tensor], *inputs: Any) -> None:
-    (grad_values, grad_norm), (used, training, ranks, grad) = out, inputs[5:]
-    shared = (*_words(*inputs[:5]), used, grad)
-    native.launch("norm_relu_sums", grad, *shared, grad_norm)
-    over_ranks = statistics.sum_over(ranks, grad_norm) if training else None
-    native.launch("norm_relu_backward", grad, *shared, over_ranks, grad_values)
-
-
-def _backward(_: Any, kept: list[Any], grad: Tensor) -> tuple[Tensor, ...]:
-    grad_values, grad_norm = _norm_relu_backward(*kept, grad)
-    return grad_values, *grad_norm.unbind()
-
-
-_INPUTS = "Tensor values, Tensor gain, Tensor bias, float eps, Tensor? lengths"
-_norm_relu_backward = define(
-    f"norm_relu_backward({_INPUTS}, Tensor statistics, bool training, str ranks, Tensor grad) "
-    "-> (Tensor, Tensor)",
-    lambda values, *_: (values.new_empty(values.shape), values.new_empty(2, values.shape[2])),
-    _run_backward,
-)
-_norm_relu = define(
-    f"norm_relu({_INPUTS}, Tensor? mean, Tensor? variance, str ranks) -> (Tensor, Tensor)",
-    _allocate,
-    _run,
-    keep=lambda out, *inputs: (*inputs[:5], out[1], inputs[5] is None, inputs[7]),
-    backward=_backward,
-)
+@op("out", "used", backward=_norm_relu_backward)
+def _norm_relu(
+    values: Tensor,
+    gain: Tensor,
+    bias: Tensor,
+    eps: float,
+    lengths: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    training: bool,
+    ranks: str,
+) -> tuple[Tensor, Tensor]:
+    out, table = native.empty(values, values.shape), words.table(values, lengths)
+    used, sums = values.new_empty(2 * values.shape[2] + 1, dtype=torch.float64), None
+    if training:
+        sums = torch.empty_like(used)
+        native.launch("norm_relu_sums", values, *table, sums)
+        statistics.add_up(sums, ranks)
+    native.launch("norm_relu", values, *table, gain, bias, eps, sums, mean, variance, out, used)
+    return out, used

@@ -1,13 +1,13 @@
 """A cloud's own centre and axes."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from .. import native, reference
-from . import checks
-from .registry import define
+from ..padding import zero_padding
+from ..reference.principal_frame import exact_product
+from . import checks, words
+from .registry import op
 
 
 def centroid(points: Tensor, *, lengths: Tensor | None = None) -> Tensor:
@@ -26,28 +26,24 @@ def principal_frame(points: Tensor, *, lengths: Tensor | None = None) -> Tensor:
     lengths = checks.per_cloud("lengths", lengths, points)
     if not native.has_kernels(points):
         return reference.principal_frame(points, lengths=lengths)
-    return _eigensystem(reference.pose.scatter_matrix(points, lengths))[0]
+    return _principal_frame(points, lengths)[0]
 
 
-def _backward(_: Any, kept: list[Tensor], grad: Tensor) -> tuple[Tensor]:
-    frame, variances = kept
+@op()
+def _principal_frame_backward(
+    points: Tensor, lengths: Tensor | None, frame: Tensor, variances: Tensor, grad_frame: Tensor
+) -> Tensor:
     gaps = variances[:, :, None] - variances[:, None]
     distinct = gaps.abs() > 100 * torch.finfo(gaps.dtype).eps * variances[:, :1, None]
-    product = reference.pose.exact_product
-    turns = torch.where(distinct, product(grad, frame.mT) / gaps, 0)
-    return (_first_order_only(product(frame.mT, product(turns, frame)), frame),)
+    turns = torch.where(distinct, exact_product(grad_frame, frame.mT) / gaps, 0)
+    grad_scatter = exact_product(frame.mT, exact_product(turns + turns.mT, frame))
+    offsets = points - reference.centroid(points, lengths=lengths)[:, None]
+    return exact_product(zero_padding(offsets, lengths), grad_scatter)
 
 
-# The formula above holds the variances constant, so its own derivative would be wrong.
-_first_order_only = define(
-    "principal_frame_backward(Tensor grad, Tensor frame) -> Tensor",
-    lambda grad, _: grad.new_empty(grad.shape),
-    lambda out, grad, _: out.copy_(grad),
-)
-_eigensystem = define(
-    "principal_frame(Tensor covariance) -> (Tensor, Tensor)",
-    lambda matrix: (matrix.new_empty(matrix.shape), matrix.new_empty(matrix.shape[:2])),
-    lambda out, matrix: native.launch("principal_frame", matrix, matrix.shape[0], matrix, *out),
-    keep=lambda out, _: out,
-    backward=_backward,
-)
+@op("frame", "variances", backward=_principal_frame_backward)
+def _principal_frame(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    batch = points.shape[0]
+    frame, variances = points.new_empty(batch, 3, 3), points.new_empty(batch, 3)
+    native.launch("principal_frame", points, batch, *words.cloud(points, lengths), frame, variances)
+    return frame, variances

@@ -1,19 +1,73 @@
-"""Turns a kernel into a `torch.library` op with a fake kernel and autograd.
+"""Turns a function that launches kernels into a `torch.library` op with autograd.
 
 A small call is bound by Python, and the dispatcher would be most of it. So an eager call on
-ordinary tensors goes straight to the kernel, and the op serves whatever traces or transforms it.
+ordinary tensors goes straight to the function, and the op serves whatever traces or transforms it.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .gradient import Gradient
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 _LIBRARY = torch.library.Library("riconv_ext", "DEF")
 _ORDINARY = (Tensor, torch.nn.Parameter)
-_CONSTANTS = (type(None), int, bool, float, str)
+
+
+def op(
+    *outputs: str, backward: Callable[..., Any] | None = None, mutates: Sequence[str] = ()
+) -> Callable[[Function], Function]:
+    """Registers a function as the op of that name and signature, to be called by position.
+
+    The function gets contiguous tensors and returns new ones. It is its own fake kernel, since
+    `native.launch` does nothing on tensors that hold no values.
+
+    Args:
+        outputs: their names, by which `backward` asks for them.
+        backward: another op, whose parameters' names follow the rules of `Gradient`. Without one,
+            differentiating is an error, never a silent zero.
+        mutates: the inputs that it writes to.
+    """
+
+    def register(function: Function) -> Function:
+        name = function.__name__.lstrip("_")
+        parameters = inspect.signature(function).parameters
+        gradient = Gradient(name, list(parameters), outputs, backward)
+        tensors = [
+            place
+            for place, parameter in enumerate(parameters.values())
+            if parameter.annotation in (Tensor, Tensor | None)
+        ]
+        registered = _register(name, function, gradient, mutates)
+        call = _choose_route(function, tensors, registered, gradient)
+        call.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        return cast(Function, call)
+
+    return register
+
+
+def _register(
+    name: str, function: Callable[..., Any], gradient: Gradient, mutates: Sequence[str]
+) -> Callable[..., Any]:
+    def kernel(*inputs: Any) -> Any:
+        return function(*[x.contiguous() if isinstance(x, Tensor) else x for x in inputs])
+
+    schema = torch.library.infer_schema(function, mutates_args=mutates, op_name=name)
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    registered = getattr(torch.ops.riconv_ext, name).default
+    torch.library.register_fake(registered, kernel, lib=_LIBRARY)
+    if not mutates:
+        torch.library.register_autograd(
+            registered, gradient.backward, setup_context=gradient.save, lib=_LIBRARY
+        )
+    return registered
 
 
 def _is_watched() -> bool:
@@ -26,98 +80,40 @@ def _is_watched() -> bool:
     )
 
 
-def define(
-    schema: str,
-    allocate: Callable[..., Any],
-    run: Callable[..., object],
-    *,
-    keep: Callable[..., Sequence[Any]] = lambda *_: (),
-    backward: Callable[..., Sequence[Tensor | None]] | None = None,
-    differentiable: int = 1,
+def _choose_route(
+    function: Callable[..., Any],
+    tensors: list[int],
+    registered: Callable[..., Any],
+    gradient: Gradient,
 ) -> Callable[..., Any]:
-    """Registers an op, and returns the function that calls it.
-
-    Args:
-        allocate: `(*inputs)` to the empty outputs. It is the fake kernel too.
-        run: `(outputs, *inputs)` fills them. Its tensors are contiguous.
-        keep: `(outputs, *inputs)` to what `backward` needs.
-        backward: `(needs_input_grad, kept, *grads)` to the gradients of the leading inputs.
-            Without one, differentiating the op is an error, never a silent zero.
-        differentiable: how many leading outputs have gradients. Unused ones arrive as None.
-    """
-    name = schema[: schema.index("(")]
-
-    def kernel(*inputs: Any) -> Any:
-        dense = [x if type(x) in _CONSTANTS else x.contiguous() for x in inputs]
-        outputs = allocate(*dense)
-        run(outputs, *dense)
-        return outputs
-
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        kept = keep(output, *inputs)
-        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in kept])
-        ctx.constants = [None if isinstance(x, Tensor) else x for x in kept]
-        ctx.set_materialize_grads(False)
-        if backward and isinstance(output, tuple):
-            ctx.mark_non_differentiable(*output[differentiable:])
-
-    def differentiate(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if backward is None:
-            raise NotImplementedError(
-                f"riconv_ext's {name} has no derivative: for second derivatives, use the twin "
-                "in riconv_ext.reference"
-            )
-        needs, found = ctx.needs_input_grad, list[Tensor | None]()
-        if any(grad is not None for grad in grads[:differentiable]):
-            saved = zip(ctx.saved_tensors, ctx.constants, strict=True)
-            kept = [constant if tensor is None else tensor for tensor, constant in saved]
-            found += backward(needs, kept, *grads[:differentiable])
-        return tuple(
-            [found[i] if need and i < len(found) else None for i, need in enumerate(needs)]
-        )
-
     def forward(ctx: Any, *inputs: Any) -> Any:
-        outputs = kernel(*inputs)
-        setup_context(ctx, inputs, outputs)
+        outputs = function(*inputs)
+        gradient.save(ctx, inputs, outputs)
         return outputs
 
-    def function(**methods: Any) -> Any:
-        members = {key: staticmethod(f) for key, f in dict(methods, backward=differentiate).items()}
-        title = name.title().replace("_", "")
-        return type(title, (torch.autograd.Function,), dict(members, generate_vmap_rule=True))
-
-    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-    op = getattr(torch.ops.riconv_ext, name).default
-    torch.library.register_fake(op, allocate, lib=_LIBRARY)
-    if not op._schema.is_mutable:
-        torch.library.register_autograd(
-            op, differentiate, setup_context=setup_context, lib=_LIBRARY
-        )
-    direct = function(forward=forward)
+    direct = gradient.function(forward=forward)
     # The op's own autograd fails under torch.func, which takes only this form.
-    dispatched = function(forward=lambda *inputs: op(*inputs), setup_context=setup_context)
+    wrapped = gradient.function(forward=lambda *xs: registered(*xs), setup_context=gradient.save)
+
+    def dispatch(*inputs: Any) -> Any:
+        given = [inputs[place] for place in tensors if inputs[place] is not None]
+        if any(forward_ad.unpack_dual(x).tangent is not None for x in given):
+            raise gradient.missing("forward-mode")
+        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in given)
+        return wrapped.apply(*inputs) if tracked else registered(*inputs)
 
     def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling():
-            return op(*inputs)
-        ordinary, tracked = not _is_watched(), False
-        for x in inputs:
-            if type(x) in _ORDINARY:
-                ordinary = ordinary and not x.is_meta
-                tracked = tracked or x.requires_grad
-            elif type(x) not in _CONSTANTS:
-                ordinary, tracked = False, tracked or getattr(x, "requires_grad", False)
-        tracked = tracked and torch.is_grad_enabled()
-        if ordinary:
-            return direct.apply(*inputs) if tracked else kernel(*inputs)
-        if any(
-            isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in inputs
-        ):
-            raise NotImplementedError(
-                f"riconv_ext's {name} has no forward-mode derivative: use the twin in "
-                "riconv_ext.reference"
-            )
-        return dispatched.apply(*inputs) if tracked else op(*inputs)
+            return registered(*inputs)
+        if _is_watched():
+            return dispatch(*inputs)
+        dense, tracked = list(inputs), False
+        for place in tensors:
+            if (x := inputs[place]) is None:
+                continue
+            if type(x) not in _ORDINARY:
+                return dispatch(*inputs)
+            dense[place], tracked = x.contiguous(), tracked or x.requires_grad
+        return direct.apply(*dense) if tracked and torch.is_grad_enabled() else function(*dense)
 
     return call

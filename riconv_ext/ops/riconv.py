@@ -4,8 +4,8 @@ from torch import Tensor
 
 from ..groups import FEATURE_COUNTS, Axis, Geometry
 from ..layers import LiftLike
-from ..reference.convolution import convolve
-from ..reference.padding import lengths_of_queries
+from ..padding import lengths_of_queries
+from ..reference.riconv import convolve
 from . import checks
 from .bin_pool import bin_pool
 from .group import group

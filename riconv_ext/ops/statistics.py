@@ -5,37 +5,48 @@ from torch import Tensor, distributed
 
 from .. import native
 from ..layers import Norm
-from .registry import define
+from .precision import cast
+from .registry import op
 
 _groups: dict[str, "distributed.ProcessGroup"] = {}  # an op's arguments can only name a group
 
 
-def parameters(norm: Norm, channels: int, like: Tensor) -> tuple[Tensor, Tensor, float]:
-    """The gain and bias in `like`'s precision, and epsilon."""
+def parameters(norm: Norm, channels: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The gain and bias in `like`'s precision."""
+    gain, bias = norm.weight, norm.bias
     if norm.num_features != channels:
         raise ValueError(f"the batch norm has {norm.num_features} channels; expected {channels}")
-    if norm.weight is None or norm.bias is None or norm.running_mean is None:
+    if gain is None or bias is None or norm.running_mean is None:
         raise ValueError("the batch norm must have affine=True and track_running_stats=True")
-    if norm.weight.device != like.device:
-        raise ValueError(f"the layer must be on {like.device}, not {norm.weight.device}")
-    return norm.weight.to(like.dtype), norm.bias.to(like.dtype), float(norm.eps)
+    if gain.device != like.device:
+        raise ValueError(f"the layer must be on {like.device}, not {gain.device}")
+    return cast(gain, like.dtype), cast(bias, like.dtype)
 
 
 def running(norm: Norm, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    assert norm.running_mean is not None and norm.running_var is not None
-    return norm.running_mean.to(dtype), norm.running_var.to(dtype)
+    mean, variance = norm.running_mean, norm.running_var
+    assert mean is not None and variance is not None
+    return cast(mean, dtype), cast(variance, dtype)
 
 
-def track(norm: Norm, statistics: Tensor, dtype: torch.dtype) -> None:
-    """Moves the running statistics towards a batch's."""
-    if not norm.track_running_stats:
+def track(norm: Norm, used: Tensor, dtype: torch.dtype) -> None:
+    """Moves the running statistics towards those that a batch used."""
+    mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
+    if not norm.track_running_stats or mean is None or variance is None or batches is None:
         return
-    mean, variance = running(norm, dtype)
+    moved = cast(mean, dtype), cast(variance, dtype)
     momentum = -1.0 if norm.momentum is None else float(norm.momentum)
-    _track(statistics, momentum, mean, variance, norm.num_batches_tracked)
-    for buffer, moved in (norm.running_mean, mean), (norm.running_var, variance):
-        if buffer is not None and buffer.dtype != dtype:
-            buffer.copy_(moved)
+    _track_statistics(used, momentum, *moved, batches)
+    if mean.dtype != dtype or variance.dtype != dtype:
+        mean.copy_(moved[0])
+        variance.copy_(moved[1])
+
+
+@op(mutates=("mean", "variance", "batches"))
+def _track_statistics(
+    used: Tensor, momentum: float, mean: Tensor, variance: Tensor, batches: Tensor
+) -> None:
+    native.launch("track_statistics", mean, mean.shape[0], used, momentum, mean, variance, batches)
 
 
 def ranks_of(norm: Norm) -> str:
@@ -48,27 +59,18 @@ def ranks_of(norm: Norm) -> str:
     return group.group_name
 
 
-def sum_over(ranks: str, values: Tensor) -> Tensor:
-    return _sum_over_ranks(values, ranks) if ranks else values
+def add_up(values: Tensor, ranks: str) -> Tensor:
+    """Sums over the ranks in place, for use inside an op."""
+    if ranks and native.holds_values(values):
+        distributed.all_reduce(values, group=_groups[ranks])
+    return values
 
 
-_sum_over_ranks = define(
-    "sum_over_ranks(Tensor values, str ranks) -> Tensor",
-    lambda values, _: values.new_empty(values.shape),
-    lambda out, values, ranks: distributed.all_reduce(out.copy_(values), group=_groups[ranks]),
-    keep=lambda out, values, ranks: (ranks,),
-    backward=lambda _, kept, grad: (sum_over(kept[0], grad),),
-)
+@op()
+def _sum_over_ranks_backward(ranks: str, grad_total: Tensor) -> Tensor:
+    return add_up(grad_total.clone(), ranks)
 
 
-def _run_track(_: None, statistics: Tensor, momentum: float, *buffers: Tensor) -> None:
-    channels = buffers[0].shape[0]
-    native.launch("track_statistics", buffers[0], channels, statistics, momentum, *buffers)
-
-
-_track = define(
-    "track_statistics(Tensor statistics, float momentum, Tensor(a!) mean, Tensor(b!) variance, "
-    "Tensor(c!) batches) -> ()",
-    lambda *_: None,
-    _run_track,
-)
+@op("total", backward=_sum_over_ranks_backward)
+def sum_over_ranks(values: Tensor, ranks: str) -> Tensor:
+    return add_up(values.clone(), ranks)

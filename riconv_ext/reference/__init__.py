@@ -4,28 +4,29 @@ These are the tests' oracle, and what runs on devices that have no kernels. They
 take quadratic time, and can be differentiated to any order.
 """
 
-from . import chamfer, grouping, padding, pose
-from .chamfer import chamfer_distance
-from .convolution import bin_pool, dense_max, lift_pool, norm_relu, riconv
-from .grouping import group
-from .neighbors import farthest_point_sample, gather, knn
-from .pose import centroid, principal_frame
+from .bin_pool import bin_pool
+from .chamfer_distance import chamfer_distance
+from .dense_max import dense_max
+from .farthest_point_sample import farthest_point_sample
+from .gather import gather
+from .group import group
+from .knn import knn
+from .lift_pool import lift_pool
+from .norm_relu import norm_relu
+from .principal_frame import centroid, principal_frame
+from .riconv import riconv
 
 __all__ = [
     "bin_pool",
     "centroid",
-    "chamfer",
     "chamfer_distance",
     "dense_max",
     "farthest_point_sample",
     "gather",
     "group",
-    "grouping",
     "knn",
     "lift_pool",
     "norm_relu",
-    "padding",
-    "pose",
     "principal_frame",
     "riconv",
 ]

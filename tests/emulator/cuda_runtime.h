@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "scheduler.h"
 
@@ -18,7 +19,7 @@ struct alignas(16) float4 {
 };
 
 using cudaStream_t = void*;
-enum cudaError_t { cudaSuccess };
+enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrComputeCapabilityMajor };
 
 struct cudaLaunchConfig_t {
@@ -26,7 +27,7 @@ struct cudaLaunchConfig_t {
   cudaStream_t stream;
 };
 
-inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
+inline const char* cudaGetErrorString(cudaError_t) { return "the kernel trapped"; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 
@@ -40,11 +41,14 @@ inline cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cud
   return cudaSuccess;
 }
 
+inline bool trapped = false;
+inline void __trap() { trapped = true; }
+
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
   emulator::run_grid(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
-  return cudaSuccess;
+  return std::exchange(trapped, false) ? cudaErrorLaunchFailure : cudaSuccess;
 }
 
 inline void __syncthreads() { emulator::meet(emulator::Wait::kBlockBarrier); }

@@ -70,3 +70,9 @@ def test_distances_that_overflow_keep_real_indices(device):
     a, b = surface(1, 5, torch.float32).to(device), surface(1, 5, torch.float32).to(device) + 1e30
     distance, indices = rx.chamfer_distance(a, b, return_indices=True)
     assert distance.isposinf() and not indices[0].any() and not indices[1].any()
+
+
+@pytest.mark.parametrize("direction", ["both", "larger"])
+def test_equal_maxima_share_the_gradient(device, direction):
+    a = torch.tensor([0.0, 1, 0]).view(3, 1, 1).repeat(24, 1, 3).double()
+    check(device, a, torch.full_like(a, 3), direction=direction, batch_reduction="max")

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..groups import Axis, Geometry, Groups
-from .neighbors import gather, knn
-from .padding import lengths_of_queries, zero_padding
-from .pose import centroid, exact_product, principal_frame
+from ..padding import lengths_of_queries, zero_padding
+from .gather import gather
+from .knn import knn
+from .principal_frame import centroid, exact_product, principal_frame
 
 NEGLIGIBLE = 1e-4  # under this share of a neighbourhood's radius, a length counts as zero
 

@@ -30,7 +30,7 @@ RX_SHARED int64_t recover(typename Columns<T>::View points, int64_t first, Vec3<
 }
 
 template <bool kBoth, class T>
-void match_by_sweeping(const Chamfer<T>& args, int64_t b) {
+void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
   using I = Int<T>;
   using V = Vec<T>;
   constexpr int W = kLanes<T>, kRows = 32, kHeld = W == 16 ? 4 : 2, kSpan = 128;
@@ -135,7 +135,7 @@ class NearestSearcher {
 };
 
 template <class T>
-void match_by_trees(const Chamfer<T>& args, int64_t b, int threads) {
+void match_by_trees(const ChamferDistance<T>& args, int64_t b, int threads) {
   const Cloud<T> clouds[2] = {args.a, args.b};
   std::optional<Tree<T>> trees[2];
   parallel_for(threads == 2 ? 2 : 1, 2, [&](int64_t side) {
@@ -155,7 +155,7 @@ bool is_usable(const Cloud<T>& cloud, int64_t b) {
 
 // Roots and reduces one direction's distances, and fills in the rows that have no match.
 template <class T>
-void finish(const Chamfer<T>& args, int64_t b, int side, bool matched) {
+void finish(const ChamferDistance<T>& args, int64_t b, int side, bool matched) {
   const Cloud<T>&cloud = side ? args.b : args.a, &other = side ? args.a : args.b;
   const auto out = matches_of(side ? args.from_b : args.from_a, cloud, b);
   const int64_t size = cloud.length(b);
@@ -176,7 +176,7 @@ void finish(const Chamfer<T>& args, int64_t b, int side, bool matched) {
 }  // namespace
 
 template <class T>
-void chamfer(const Context& context, const Chamfer<T>& args) {
+void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
   parallel_clouds(context.threads, args.batch, [&](int64_t b, int threads) {
     const int64_t a_size = args.a.length(b), b_size = args.b.length(b);
     const bool usable = is_usable(args.a, b) && is_usable(args.b, b);
@@ -191,6 +191,6 @@ void chamfer(const Context& context, const Chamfer<T>& args) {
     for (int side = 0; side < args.directions; ++side) finish(args, b, side, usable);
   });
 }
-RX_INSTANTIATE(chamfer, Chamfer)
+RX_INSTANTIATE(chamfer_distance, ChamferDistance)
 
 }  // namespace rx

@@ -23,7 +23,7 @@ struct Side {
 };
 
 template <class T>
-RX_SHARED Side<T> side_of(const Chamfer<T>& args, int side, Posted* posted) {
+RX_SHARED Side<T> side_of(const ChamferDistance<T>& args, int side, Posted* posted) {
   return side ? Side<T>{args.b, args.a, args.from_b,
                         posted ? posted + args.batch * args.a.size : nullptr}
               : Side<T>{args.a, args.b, args.from_a, posted};
@@ -33,7 +33,8 @@ __device__ inline Posted post_of(uint32_t key, int first) { return Posted{key} <
 
 // Points past a cloud's end repeat its last, which changes no minimum and loses every tie.
 template <bool kBoth>
-__global__ __launch_bounds__(kSweepWarps* kWarp) void sweep(Chamfer<float> args, Posted* posted) {
+__global__ __launch_bounds__(kSweepWarps* kWarp) void sweep(ChamferDistance<float> args,
+                                                            Posted* posted) {
   __shared__ float4 spans[kSweepWarps][kSpan];
   const int64_t a_spans = ceil_div(args.a.size, kSpan), b_spans = ceil_div(args.b.size, kSpan);
   const int64_t job = thread_number() / kWarp, b = job / (a_spans * b_spans);
@@ -121,8 +122,8 @@ __device__ inline ChamferTotal warp_total(ChamferTotal total) {
 
 // Writes point i's final distance and index, and returns the distance.
 template <class T>
-__device__ T finish_point(const Chamfer<T>& args, const Side<T>& side, int chunk, bool finite,
-                          int64_t b, int64_t i) {
+__device__ T finish_point(const ChamferDistance<T>& args, const Side<T>& side, int chunk,
+                          bool finite, int64_t b, int64_t i) {
   const int64_t at = b * side.own.size + i, others = side.other.length(b);
   T distance = 0;
   if (i >= side.own.length(b)) {
@@ -147,7 +148,7 @@ __device__ T finish_point(const Chamfer<T>& args, const Side<T>& side, int chunk
 
 // A block finishes kThreads points of one side of one pair, and leaves their total.
 template <class T>
-__global__ __launch_bounds__(kThreads) void finish_points(Chamfer<T> args, Posted* posted,
+__global__ __launch_bounds__(kThreads) void finish_points(ChamferDistance<T> args, Posted* posted,
                                                           const int* finite, int blocks,
                                                           ChamferTotal* partials) {
   __shared__ ChamferTotal board[kThreads / kWarp];
@@ -171,7 +172,7 @@ __global__ __launch_bounds__(kThreads) void finish_points(Chamfer<T> args, Poste
 }  // namespace
 
 template <class T>
-void chamfer(const Context& context, const Chamfer<T>& args) {
+void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
   const int64_t batch = args.batch, a_size = args.a.size, b_size = args.b.size,
                 both = a_size + b_size;
   // The sweep takes 9 instructions for 32 pairs, and a warp about 500 to search the Tree for a
@@ -225,6 +226,6 @@ void chamfer(const Context& context, const Chamfer<T>& args) {
     args.totals[job] = total.result(args.reduction, count), args.worst[job] = total.worst;
   });
 }
-RX_INSTANTIATE(chamfer, Chamfer)
+RX_INSTANTIATE(chamfer_distance, ChamferDistance)
 
 }  // namespace rx

@@ -5,7 +5,7 @@
 
 namespace rx {
 
-enum class Reduction : int64_t { kMean, kSum, kMax };
+enum class Reduction : int64_t { kMean, kSum, kMax, kNone };
 
 // A partial reduction. Merge partials in a fixed order, and the result is repeatable.
 struct ChamferTotal {

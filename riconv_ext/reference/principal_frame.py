@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .padding import mean_over_points, zero_padding
+from ..padding import mean_over_points, zero_padding
 
 
 def exact_product(a: Tensor, b: Tensor) -> Tensor:
@@ -15,12 +15,7 @@ def centroid(points: Tensor, *, lengths: Tensor | None = None) -> Tensor:
     return mean_over_points(points, lengths)
 
 
-def scatter_matrix(points: Tensor, lengths: Tensor | None) -> Tensor:
-    offsets = zero_padding(points - centroid(points, lengths=lengths)[:, None], lengths)
-    return exact_product(offsets.mT, offsets)
-
-
 def principal_frame(points: Tensor, *, lengths: Tensor | None = None) -> Tensor:
-    # Not every device has eigh.
-    axes = torch.linalg.eigh(scatter_matrix(points, lengths).cpu()).eigenvectors
-    return axes.mT.flip(1).to(points.device)
+    offsets = zero_padding(points - centroid(points, lengths=lengths)[:, None], lengths)
+    scatter = exact_product(offsets.mT, offsets).cpu()  # not every device has eigh
+    return torch.linalg.eigh(scatter).eigenvectors.mT.flip(1).to(points.device)

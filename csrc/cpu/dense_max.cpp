@@ -1,0 +1,53 @@
+// The maximum over a cloud's rows. They stream past the maxima and winners so far, which stay in
+// the first-level cache; threads take clouds, or strips of one cloud's channels.
+#include <algorithm>
+
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+#include "kernels.h"
+
+namespace rx {
+namespace {
+
+// Takes kRows rows from `first` at once, which saves loading and storing the maxima for each.
+template <int kRows, class T>
+RX_SHARED void take_rows(const T* __restrict values, int64_t channels, int64_t first, int64_t width,
+                         T* __restrict largest, Int<T>* __restrict winners) {
+  for (int64_t c = 0; c < width; ++c) {
+    T best = largest[c];
+    Int<T> winner = winners[c];
+    for (int r = 0; r < kRows; ++r) {
+      const T value = values[(first + r) * channels + c];
+      const bool wins = beats(value, best);
+      best = wins ? value : best, winner = wins ? Int<T>(first + r) : winner;
+    }
+    largest[c] = best, winners[c] = winner;
+  }
+}
+
+}  // namespace
+
+template <class T>
+void dense_max(const Context& context, const DenseMax<T>& args) {
+  constexpr int kRows = 4;
+  const Table<T>& table = args.products;
+  const int64_t channels = table.channels;
+  parallel_strips(
+      context.threads, table.batch, table.size, channels,
+      [&](int64_t b, int64_t begin, int64_t end) {
+        const int64_t size = valid_length(table.lengths, b, table.size), width = end - begin;
+        const T* values = table.values + b * table.size * channels + begin;
+        const Buffer<T> largest(width);
+        const Buffer<Int<T>> winners(width);
+        std::fill_n(largest.get(), width, -infinity<T>()), std::fill_n(winners.get(), width, -1);
+        int64_t row = 0;
+        for (; row + kRows <= size; row += kRows)
+          take_rows<kRows>(values, channels, row, width, largest.get(), winners.get());
+        for (; row < size; ++row)
+          take_rows<1>(values, channels, row, width, largest.get(), winners.get());
+        for (int64_t c = 0; c < width; ++c) args.finish(b, begin + c, largest[c], winners[c]);
+      });
+}
+RX_INSTANTIATE(dense_max, DenseMax)
+
+}  // namespace rx

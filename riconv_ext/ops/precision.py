@@ -1,0 +1,24 @@
+"""Kernels work in float64 or float32, never below."""
+
+import torch
+from torch import Tensor
+
+from .. import native
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """`Tensor.to` takes a microsecond to find that it has nothing to do."""
+    return values if values.dtype == dtype else values.to(dtype)
+
+
+def widen(values: Tensor) -> Tensor:
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` inside an op. Autocast leaves a call with `out` alone."""
+    return torch.matmul(a, b, out=native.empty(a, (*a.shape[:-1], b.shape[-1])))

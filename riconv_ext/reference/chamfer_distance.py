@@ -1,0 +1,92 @@
+"""The Chamfer distance."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..padding import is_real, real_counts, zero_padding
+from .knn import knn
+
+Direction = Literal["both", "larger", "a_to_b"]
+Reduction = Literal["mean", "sum", "max", "none"]  # in the order of the kernels' enum
+
+
+def chamfer_distance(
+    a: Tensor,
+    b: Tensor,
+    *,
+    squared: bool = True,
+    direction: Direction = "both",
+    point_reduction: Reduction = "mean",
+    batch_reduction: Reduction = "mean",
+    return_indices: bool = False,
+    a_lengths: Tensor | None = None,
+    b_lengths: Tensor | None = None,
+) -> Any:
+    found = match(a, b, a_lengths, b_lengths, squared, direction, point_reduction, batch_reduction)
+    return select(found, direction, point_reduction, return_indices)
+
+
+def match(
+    a: Tensor,
+    b: Tensor,
+    a_lengths: Tensor | None,
+    b_lengths: Tensor | None,
+    squared: bool,
+    direction: str,
+    point_reduction: str,
+    batch_reduction: str,
+) -> tuple[Tensor, ...]:
+    """The reduced result, the distances from a and from b, and their indices."""
+    usable = _is_usable(a, a_lengths) & _is_usable(b, b_lengths)
+    a_total, from_a, a_indices = _side(a, b, a_lengths, b_lengths, usable, squared, point_reduction)
+    b_total, from_b, b_indices = _side(b, a, b_lengths, a_lengths, usable, squared, point_reduction)
+    totals = torch.stack([a_total] if direction == "a_to_b" else [a_total, b_total], 1)
+    result = totals.amax(1) if direction == "larger" else totals.sum(1)
+    if batch_reduction != "none":
+        result = getattr(result, batch_reduction)()
+    return result, from_a, from_b, a_indices, b_indices
+
+
+def _side(
+    own: Tensor,
+    other: Tensor,
+    lengths: Tensor | None,
+    other_lengths: Tensor | None,
+    usable: Tensor,
+    squared: bool,
+    reduction: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    counts = real_counts(own, lengths)
+    found = knn(own, other, 1, query_lengths=counts, lengths=other_lengths)
+    distances, indices = found[0][..., 0], found[1][..., 0]
+    if not squared:
+        distances = torch.where(distances == 0, 0, torch.where(distances == 0, 1, distances).sqrt())
+    spoiled = ~usable[:, None] & is_real(own, lengths)
+    distances = distances.masked_fill(spoiled, math.nan)
+    if reduction == "max":
+        total = F.pad(distances, (0, 1)).max(1).values
+    else:
+        total = distances.sum(1) / (1 if reduction == "sum" else counts.clamp(min=1))
+    indices = torch.where(spoiled, indices.clamp(max=0), indices)
+    return total.masked_fill(~usable, math.nan), distances, indices
+
+
+def _is_usable(points: Tensor, lengths: Tensor | None) -> Tensor:
+    finite = zero_padding(points, lengths).isfinite().flatten(1).all(1)
+    return finite & (real_counts(points, lengths) > 0)
+
+
+def select(
+    found: Sequence[Tensor], direction: Direction, point_reduction: Reduction, return_indices: bool
+) -> Any:
+    """What `chamfer_distance` returns, from what `match` or the kernel found."""
+    result: Any = found[0]
+    if point_reduction == "none":
+        result = found[1] if direction == "a_to_b" else (found[1], found[2])
+    indices = found[3] if direction == "a_to_b" else (found[3], found[4])
+    return (result, indices) if return_indices else result
