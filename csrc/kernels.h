@@ -178,9 +178,10 @@ struct BinPool {
   }
 };
 
-template <class T>
-RX_SHARED bool beats(T value, T best) {
-  return !(value <= best) & (best == best);
+// Whether the largest so far stays, for scalars and for vectors.
+template <class S>
+RX_SHARED auto keeps_lead(S best, S value) {
+  return (value <= best) | (best != best);
 }
 
 template <class T>

@@ -28,6 +28,13 @@ def test_matches_reference_on_surfaces(device, dtype, k):
     assert_matches_reference("knn", device, surface(2, 19, dtype), surface(2, 600, dtype), k)
 
 
+@pytest.mark.parametrize("k", [1, 2, 7, 20])
+@pytest.mark.parametrize("side", [1, 3, 12])
+def test_many_queries_for_a_few_neighbours(device, dtype, side, k):
+    queries, points = lattice(1, 301, 14, dtype), lattice(1, 900, side, dtype)
+    assert_matches_reference("knn", device, queries, points, k)
+
+
 def test_k_of_4000(device):
     assert_matches_reference("knn", device, lattice(1, 3, 30), lattice(1, 4100, 30), 4000)
 

@@ -29,7 +29,9 @@ KINDS = ["uneven", "duplicates", "outliers", "flat", "broken"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("k", "dtype"), [(16, torch.float32), (70, torch.float64)])
+@pytest.mark.parametrize(
+    ("k", "dtype"), [(1, torch.float64), (16, torch.float32), (70, torch.float64)]
+)
 def test_knn(device, kind, k, dtype):
     points = awkward_cloud(kind, SIZE, dtype)
     queries = torch.cat([points[:, 180:320], lattice(1, 60, 200, dtype) + 600], 1)

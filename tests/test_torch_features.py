@@ -144,7 +144,8 @@ def test_func_vjp_and_jacrev(points):
     want = torch.autograd.functional.jacobian(distances, x)
     assert_close(torch.func.jacrev(distances)(x), want)
     out, pull_back = torch.func.vjp(distances, x)
-    assert_close(pull_back(torch.ones_like(out))[0], want.sum((0, 1, 2)))
+    with torch.no_grad():
+        assert_close(pull_back(torch.ones_like(out))[0], want.sum((0, 1, 2)))
 
 
 def test_numpy_integers_count_as_ints(points):

@@ -22,7 +22,7 @@ RX_SHARED void pool_strip(const T* values, int64_t channels, const int32_t* rows
     const auto row = splat<Int<T>>(rows[j]);
     for (int v = 0; v < kVectors; ++v) {
       const Vec<T> value = load(values + rows[j] * channels + v * W);
-      const auto keep = (value <= best[v]) | (best[v] != best[v]);
+      const auto keep = keeps_lead(best[v], value);
       best[v] = keep ? best[v] : value, winner[v] = keep ? winner[v] : row;
     }
   }
@@ -51,7 +51,7 @@ void pool_bin(const T* values, int64_t channels, const int32_t* rows, int count,
       T best = values[rows[0] * channels + c];
       int32_t winner = rows[0];
       for (int j = 1; j < count; ++j)
-        if (const T value = values[rows[j] * channels + c]; beats(value, best))
+        if (const T value = values[rows[j] * channels + c]; !keeps_lead(best, value))
           best = value, winner = rows[j];
       pooled[c] = best, winners[c] = winner;
     }

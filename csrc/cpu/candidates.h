@@ -9,6 +9,9 @@
 
 namespace rx {
 
+// How many points a guessed radius should admit.
+RX_SHARED double wanted_count(int64_t k) { return k + 1.5 * std::sqrt(double(k)) + 4; }
+
 template <class I>
 class Candidates {
   int64_t half_;  // cuts move items between the buffers' two halves

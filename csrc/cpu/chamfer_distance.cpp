@@ -2,8 +2,7 @@
 //
 // For small clouds one distance serves both directions. Vectors of b's points stay in registers
 // while a block of a's points goes by; the hot loop keeps minima alone, notes which block each came
-// from, and the index is recovered from that one block. Large clouds search each other's Tree, each
-// query starting from the last one's match.
+// from, and the index is recovered from that one block. Large clouds search each other's Tree.
 #include "cpu/search.h"
 
 namespace rx {
@@ -94,57 +93,15 @@ void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
 }
 
 template <class T>
-class NearestSearcher {
- public:
-  using I = Int<T>;
-
-  NearestSearcher(const Tree<T>& tree, const Cloud<T>& cloud, int64_t b, Matches<T> out)
-      : tree_(tree), xyz_(cloud.of(b)), out_(out), stack_(tree.stack_size()) {}
-
-  void operator()(int64_t index, Vec3<T> query) {
-    constexpr int W = kLanes<T>, kVectors = Tree<T>::kLeaf / W;
-    const Vec<I> never = splat(std::numeric_limits<I>::max());
-    const auto q = splat(query);
-    const auto points = tree_.view();
-    Bound<T> best{bit_cast<I>(squared_distance(load_point(xyz_, last_), query)), last_};
-    tree_.search(q, best, stack_.get(), [&](typename Tree<T>::Leaf leaf) {
-      Vec<I> keys[kVectors], least = never, lowest = never;
-      for (int v = 0; v < kVectors; ++v) {
-        const auto key = Vec<I>(squared_distance(points.points(leaf.first + v * W), q));
-        keys[v] = lane_numbers<I>() < splat<I>(leaf.size - v * W) ? key : never;
-        least = lesser(least, keys[v]);
-      }
-      const I key = lane_min(least);
-      for (int v = 0; v < kVectors; ++v)
-        lowest = lesser(lowest,
-                        keys[v] == splat(key) ? load(tree_.indices() + leaf.first + v * W) : never);
-      const I at = lane_min(lowest);
-      const bool better = (key < best.key) | ((key == best.key) & (at < best.index));
-      best = {lesser(key, best.key), better ? at : best.index};
-    });
-    out_.distances[index] = bit_cast<T>(best.key);
-    out_.indices[index] = last_ = best.index;
-  }
-
- private:
-  const Tree<T>& tree_;
-  const T* xyz_;
-  Matches<T> out_;
-  Buffer<typename Tree<T>::Pending> stack_;
-  I last_ = 0;
-};
-
-template <class T>
 void match_by_trees(const ChamferDistance<T>& args, int64_t b, int threads) {
-  const Cloud<T> clouds[2] = {args.a, args.b};
-  std::optional<Tree<T>> trees[2];
-  parallel_for(threads == 2 ? 2 : 1, 2, [&](int64_t side) {
-    trees[side].emplace(clouds[side], b, threads == 2 ? 1 : threads);
-  });
+  const TreePair<T> trees(args.a, args.b, b, threads);
   for (int side = 0; side < args.directions; ++side) {
-    const auto out = matches_of(side ? args.from_b : args.from_a, clouds[side], b);
-    visit_in_order(*trees[side], threads,
-                   [&] { return NearestSearcher<T>(*trees[1 - side], clouds[1 - side], b, out); });
+    const auto out = side ? matches_of(args.from_b, args.b, b) : matches_of(args.from_a, args.a, b);
+    search_tree(trees[1 - side], (side ? args.a : args.b).of(b), trees[side], 1, threads, [&] {
+      return [out](int64_t i, const Candidates<Int<T>>& found) {
+        out.distances[i] = bit_cast<T>(found.keys[0]), out.indices[i] = found.indices[0];
+      };
+    });
   }
 }
 
@@ -180,8 +137,8 @@ void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
   parallel_clouds(context.threads, args.batch, [&](int64_t b, int threads) {
     const int64_t a_size = args.a.length(b), b_size = args.b.length(b);
     const bool usable = is_usable(args.a, b) && is_usable(args.b, b);
-    // A point's share of the tree method costs about as much as 200 vectors of distances.
-    const bool small = a_size * b_size / kLanes<T> <= 200 * (a_size + b_size) / lesser(threads, 4);
+    // A point's share of the tree method costs about as much as 120 vectors of distances.
+    const bool small = a_size * b_size / kLanes<T> <= 120 * (a_size + b_size) / lesser(threads, 4);
     if (usable && !small)
       match_by_trees(args, b, threads);
     else if (usable && args.directions == 2)

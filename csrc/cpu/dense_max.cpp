@@ -11,18 +11,23 @@ namespace {
 
 // Takes kRows rows from `first` at once, which saves loading and storing the maxima for each.
 template <int kRows, class T>
-RX_SHARED void take_rows(const T* __restrict values, int64_t channels, int64_t first, int64_t width,
-                         T* __restrict largest, Int<T>* __restrict winners) {
-  for (int64_t c = 0; c < width; ++c) {
-    T best = largest[c];
-    Int<T> winner = winners[c];
+RX_SHARED void take_rows(const T* values, int64_t channels, int64_t first, int64_t width,
+                         T* largest, Int<T>* winners) {
+  int64_t c = 0;
+  for (; c + kLanes<T> <= width; c += kLanes<T>) {
+    Vec<T> best = load(largest + c);
+    Vec<Int<T>> winner = load(winners + c);
     for (int r = 0; r < kRows; ++r) {
-      const T value = values[(first + r) * channels + c];
-      const bool wins = beats(value, best);
-      best = wins ? value : best, winner = wins ? Int<T>(first + r) : winner;
+      const Vec<T> value = load(values + (first + r) * channels + c);
+      const auto keep = keeps_lead(best, value);
+      best = keep ? best : value, winner = keep ? winner : splat<Int<T>>(first + r);
     }
-    largest[c] = best, winners[c] = winner;
+    store(largest + c, best), store(winners + c, winner);
   }
+  for (; c < width; ++c)
+    for (int64_t row = first; row < first + kRows; ++row)
+      if (const T value = values[row * channels + c]; !keeps_lead(largest[c], value))
+        largest[c] = value, winners[c] = row;
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ template <class T>
 class TreeSampler {
  public:
   using I = Int<T>;
-  static constexpr int W = kLanes<T>, kFan = Tree<T>::kFan, kLeaf = Tree<T>::kLeaf;
+  static constexpr int W = kLanes<T>, kFan = Tree<T>::kFan;
 
   explicit TreeSampler(const Tree<T>& tree)
       : tree_(tree), distances_(tree.slots()), children_(tree.node_count()) {}
@@ -78,30 +78,46 @@ class TreeSampler {
     I indices[kFan];
   };
 
-  template <int kCount>
-  static RX_SHARED Farthest farthest_of(const Vec<T>* distances, const I* indices) {
-    Vec<T> most = distances[0];
-    for (int v = 1; v < kCount / W; ++v) most = greater(most, distances[v]);
+  static RX_SHARED Farthest farthest_of(const Children& children) {
+    Vec<T> most = load(children.distances);
+    for (int c = W; c < kFan; c += W) most = greater(most, load(children.distances + c));
     const T top = lane_max(most);
     Vec<I> lowest = splat(std::numeric_limits<I>::max());
-    for (int v = 0; v < kCount / W; ++v)
-      lowest = distances[v] == splat(top) ? lesser(lowest, load(indices + v * W)) : lowest;
+    for (int c = 0; c < kFan; c += W)
+      lowest = load(children.distances + c) == splat(top)
+                   ? lesser(lowest, load(children.indices + c))
+                   : lowest;
     return {top, lane_min(lowest)};
   }
 
+  // `taken` is the sample's index if this leaf may hold it, or else negative.
   template <bool kFirst>
-  RX_SHARED Farthest update_leaf(int64_t first, int size, const Vec3<Vec<T>>& sample, I taken) {
-    Vec<T> distances[kLeaf / W];
-    for (int i = 0; i < kLeaf; i += W) {
-      const Vec<T> before = load(&distances_[first + i]);
-      const auto real = lane_numbers<I>() < splat<I>(size - i);
-      Vec<T> d = lesser(kFirst ? splat(infinity<T>()) : before,
-                        squared_distance(tree_.view().points(first + i), sample));
-      d = load(tree_.indices() + first + i) == splat(taken) ? splat<T>(kTaken) : d;
-      store(&distances_[first + i], real ? d : before);
-      distances[i / W] = real ? d : splat<T>(kTaken - 1);
+  RX_SHARED Farthest update_leaf(int64_t first, int size, const Vec3<Vec<T>> sample, I taken) {
+    const auto points = tree_.view().from(first);
+    const I* const indices = tree_.indices() + first;
+    T* const distances = &distances_[first];
+    if (kFirst) std::fill_n(distances, size, infinity<T>());
+    // The last vector's spare lanes are another leaf's.
+    const int last = (size - 1) / W * W;
+    const Vec<I> real = lane_numbers<I>() < splat<I>(size - last);
+    const auto updated = [&](int i) {
+      const Vec<T> d = lesser(load(distances + i), squared_distance(points.points(i), sample));
+      return taken < 0 ? d : load(indices + i) == splat(taken) ? splat<T>(kTaken) : d;
+    };
+    const Vec<T> tail = real ? updated(last) : splat<T>(kTaken - 1);
+    store(distances + last, real ? tail : load(distances + last));
+    Vec<T> most = tail;
+    for (int i = 0; i < last; i += W) {
+      const Vec<T> d = updated(i);
+      store(distances + i, d);
+      most = greater(most, d);
     }
-    return farthest_of<kLeaf>(distances, tree_.indices() + first);
+    const Vec<T> top = splat(lane_max(most));
+    const Vec<I> never = splat(std::numeric_limits<I>::max());
+    Vec<I> lowest = tail == top ? load(indices + last) : never;
+    for (int i = 0; i < last; i += W)
+      lowest = lesser(lowest, load(distances + i) == top ? load(indices + i) : never);
+    return {top[0], lane_min(lowest)};
   }
 
   template <bool kFirst>
@@ -118,14 +134,14 @@ class TreeSampler {
     }
     for (stale &= low_bits(node.children); stale; stale &= stale - 1) {
       const int c = __builtin_ctz(stale);
-      const Farthest now = node.size[c] > kLeaf
-                               ? update_node<kFirst>(node.first[c], sample, taken)
-                               : update_leaf<kFirst>(node.first[c], node.size[c], sample, taken);
+      const Farthest now =
+          node.size[c] > tree_.leaf_size()
+              ? update_node<kFirst>(node.first[c], sample, taken)
+              : update_leaf<kFirst>(node.first[c], node.size[c], sample,
+                                    kFirst || known.indices[c] == taken ? taken : -1);
       known.distances[c] = now.distance, known.indices[c] = now.index;
     }
-    Vec<T> distances[kFan / W];
-    for (int c = 0; c < kFan; c += W) distances[c / W] = load(known.distances + c);
-    return farthest_of<kFan>(distances, known.indices);
+    return farthest_of(known);
   }
 
   const Tree<T>& tree_;
@@ -133,8 +149,8 @@ class TreeSampler {
   Buffer<Children> children_;
 };
 
-// A tree costs about 100 sweeps to build, and then a sample as much as sweeping 2,500 points.
-bool tree_pays(int64_t size, int64_t count) { return count * (size - 2500) > 100 * size; }
+// A tree costs about 120 sweeps to build, and then a sample as much as sweeping 1,100 points.
+bool tree_pays(int64_t size, int64_t count) { return count * (size - 1100) > 120 * size; }
 
 }  // namespace
 
@@ -147,7 +163,8 @@ void farthest_point_sample(const Context& context, const FarthestPointSample<T>&
     if (count == 0) return;
     if (!tree_pays(size, count))
       return sample_by_sweeping(args.points, b, args.first(b), count, out);
-    const Tree<T> tree(args.points, b, threads);
+    // Leaves far smaller than a sample's own region would be opened together anyway.
+    const Tree<T> tree(args.points, b, threads, clamp(2 * size / count, 128, 1024));
     TreeSampler<T> sampler(tree);
     out[0] = args.first(b);
     out[1] = sampler.template take<true>(out[0], args.points.point(b, out[0]));

@@ -70,10 +70,10 @@ void transpose(To* to, const From* from, int rows, int columns) {
     for (int c = 0; c < columns; ++c) to[c * rows + r] = from[r * columns + c];
 }
 
-// How many queries are worth a thread.
+// How many queries are worth a thread: 2,048 rows, or down to 512 where there are few in all.
 template <class T>
 int64_t lift_grain(const Rows<T>& rows) {
-  return 2048 / (rows.bins.k + 1);
+  return clamp(rows.bins.queries / 4, 512 / (rows.bins.k + 1), 2048 / (rows.bins.k + 1));
 }
 
 template <class T>

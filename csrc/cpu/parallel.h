@@ -8,21 +8,34 @@
 
 #include "common/context.h"
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 namespace rx {
 
-// Runs body(i) for each i below count, on whichever thread is free.
+// Runs body(i) for each i below count. Each thread starts on its own share, the part of a tensor
+// that torch's loops leave in its caches too, and then helps with the others'.
 template <class Body>
 void parallel_for(int threads, int64_t count, Body body) {
   if (threads <= 1 || count <= 1) {
     for (int64_t i = 0; i < count; ++i) body(i);
     return;
   }
-  std::atomic<int64_t> next{0};
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken{0};
+  };
+  std::vector<Share> shares(threads);
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
-  const auto work = [&] {
+  const auto work = [&](int thread) {
     try {
-      for (int64_t i; (i = next++) < count;) body(i);
+      for (int step = 0; step < threads; ++step) {
+        const int s = (thread + step) % threads;
+        const int64_t begin = ceil_div(count * s, threads),
+                      end = ceil_div(count * (s + 1), threads);
+        for (int64_t i; begin < end && (i = begin + shares[s].taken++) < end;) body(i);
+      }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
@@ -30,11 +43,11 @@ void parallel_for(int threads, int64_t count, Body body) {
 #ifdef _OPENMP
   // Always the whole pool: OpenMP would end the spare threads of a smaller team.
 #pragma omp parallel num_threads(threads)
-  work();
+  work(omp_get_thread_num());
 #else
   std::vector<std::thread> helpers;
-  for (int t = 1; t < lesser<int64_t>(threads, count); ++t) helpers.emplace_back(work);
-  work();
+  for (int t = 1; t < lesser<int64_t>(threads, count); ++t) helpers.emplace_back(work, t);
+  work(0);
   for (std::thread& helper : helpers) helper.join();
 #endif
   if (failure) std::rethrow_exception(failure);

@@ -47,7 +47,7 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
 }
 
 // A thread owns a cloud's strip of channels, so no two add to one address.
-template <class T, class RowOf, class ValueOf>
+template <bool kWholeRows, class T, class RowOf, class ValueOf>
 void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t size,
                   int64_t channels, T* out, RowOf row_of, ValueOf value_of) {
   parallel_strips(context.threads, batch, cells + size, channels,
@@ -58,10 +58,19 @@ void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t 
                     else
                       for (int64_t row = 0; row < size; ++row)
                         std::fill_n(rows + row * channels + begin, end - begin, 0);
-                    for (int64_t cell = b * cells; cell < (b + 1) * cells; ++cell)
-                      for (int64_t c = begin; c < end; ++c)
-                        if (const int64_t row = row_of(cell, c); row >= 0)
-                          rows[row * channels + c] += value_of(b, cell, c);
+                    const ValueOf value = value_of;  // a copy that the stores cannot change
+                    for (int64_t cell = b * cells; cell < (b + 1) * cells; ++cell) {
+                      if constexpr (kWholeRows) {
+                        const int64_t row = row_of(cell, 0);
+                        if (row < 0) continue;
+                        for (int64_t c = begin; c < end; ++c)
+                          rows[row * channels + c] += value(b, cell, c);
+                      } else {
+                        for (int64_t c = begin; c < end; ++c)
+                          if (const int64_t row = row_of(cell, c); row >= 0)
+                            rows[row * channels + c] += value(b, cell, c);
+                      }
+                    }
                   });
 }
 

@@ -12,14 +12,15 @@ namespace rx {
 // A node has more than kLeaf points and either kFan children or only leaves, which bounds their
 // number. Pages that stay untouched cost nothing.
 template <class T>
-Tree<T>::Tree(const Cloud<T>& cloud, int64_t b, int threads)
-    : half_(round_up(cloud.length(b), 64) + 48),
+Tree<T>::Tree(const Cloud<T>& cloud, int64_t b, int threads, int leaf_size)
+    : leaf_size_(leaf_size),
+      half_(round_up(cloud.length(b), 64) + 48),
       points_(slots()),
       indices_(slots()),
       nodes_(half_ / (kFan - 1) + half_ / kLeaf) {
   const int64_t size = cloud.length(b);
-  if (size < 4096) threads = 1;
-  parallel_ranges(threads, size, 4096, [&](int64_t begin, int64_t end) {
+  if (size < kLeastToShare) threads = 1;
+  parallel_ranges(threads, size, kLeastToShare, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) points_.set(i, cloud.point(b, i)), indices_[i] = i;
   });
   std::vector<Task> level{{0, 0, measure(0, size)}};
@@ -103,7 +104,7 @@ void Tree<T>::build_node(const Task& task, std::vector<Task>& more) {
   for (; count < kFan; ++count) {
     Range* largest = std::max_element(
         ranges, ranges + count, [](const Range& a, const Range& b) { return a.size < b.size; });
-    if (largest->size <= kLeaf) break;
+    if (largest->size <= leaf_size_) break;
     std::copy_backward(largest + 1, ranges + count, ranges + count + 1);
     const auto halves = split(*largest);
     largest[0] = halves[0], largest[1] = halves[1];
@@ -115,24 +116,25 @@ void Tree<T>::build_node(const Task& task, std::vector<Task>& more) {
     for (int a = 0; a < 3; ++a)
       node.low[a][c] = range.box.low[a], node.high[a][c] = range.box.high[a];
     node.size[c] = range.size, node.lowest[c] = range.lowest;
-    node.first[c] = range.size > kLeaf ? node_count_++ : range.first;
-    if (range.size > kLeaf) more.push_back({node.first[c], task.depth + 1, range});
+    node.first[c] = range.size > leaf_size_ ? node_count_++ : range.first;
+    if (range.size > leaf_size_) more.push_back({node.first[c], task.depth + 1, range});
   }
   for (int64_t depth = depth_; depth < task.depth;) depth_.compare_exchange_weak(depth, task.depth);
 }
 
 template <class T>
 auto Tree<T>::leaves() const -> std::vector<Leaf> {
-  std::vector<Leaf> found, stack{{0, kLeaf + 1}};
+  std::vector<Leaf> found, stack{{0, leaf_size_ + 1}};
   while (!stack.empty()) {
     const Leaf next = stack.back();
     stack.pop_back();
-    if (next.size <= kLeaf) {
+    if (next.size <= leaf_size_) {
       found.push_back(next);
       continue;
     }
     const Node& at = nodes_[next.first];
-    for (int c = at.children - 1; c >= 0; --c) stack.push_back({at.first[c], at.size[c]});
+    for (int c = at.children - 1; c >= 0; --c)
+      stack.push_back({at.first[c], at.size[c], at.box(c)});
   }
   return found;
 }

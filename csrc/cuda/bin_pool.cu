@@ -26,7 +26,7 @@ __global__ void pool_bins(BinPool<T> args) {
     const auto value = *reinterpret_cast<const Packed<T, kWide>*>(values + row * args.channels);
 #pragma unroll
     for (int c = 0; c < kWide; ++c)
-      if (winner.at[c] < 0 || beats(value.at[c], best.at[c]))
+      if (winner.at[c] < 0 || !keeps_lead(best.at[c], value.at[c]))
         best.at[c] = value.at[c], winner.at[c] = row;
   }
   *reinterpret_cast<Packed<T, kWide>*>(args.pooled + at) = best;

@@ -23,13 +23,13 @@ __global__ __launch_bounds__(kWarps* kWarp) void pool_rows(DenseMax<T> args, int
 #pragma unroll 8
   for (int row = warp_id() * run; row < end; ++row)
     if (const T value = table.values[(b * table.size + row) * table.channels + c];
-        beats(value, best))
+        !keeps_lead(best, value))
       best = value, winner = row;
   maxima[warp_id()][lane_id()] = best, winners[warp_id()][lane_id()] = winner;
   __syncthreads();
   if (warp_id() > 0 || c >= table.channels) return;
   for (int w = 1; w < kWarps; ++w)
-    if (beats(maxima[w][lane_id()], best))
+    if (!keeps_lead(best, maxima[w][lane_id()]))
       best = maxima[w][lane_id()], winner = winners[w][lane_id()];
   args.finish(b, c, best, winner);
 }

@@ -66,7 +66,7 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
 
 // One atomic add a thread; for a fixed order, a thread instead issues all those of one channel of
 // one cloud.
-template <class T, class RowOf, class ValueOf>
+template <bool kWholeRows, class T, class RowOf, class ValueOf>
 void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t size,
                   int64_t channels, T* out, RowOf row_of, ValueOf value_of) {
   const int64_t sharers = context.deterministic ? 1 : greater<int64_t>(cells, 1);

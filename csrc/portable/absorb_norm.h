@@ -7,24 +7,36 @@
 
 namespace rx {
 
-// Calls visit(j, (M w)[j]) for each j up to width, on one member each.
+// Calls visit(j, the sum over i of factor(i) matrix[i, j]) for each column j, on one member each.
+template <class U, class Factor, class Visit>
+RX_SHARED void combine_rows(Team team, const U* matrix, int64_t rows, int64_t columns,
+                            Factor factor, Visit visit) {
+  constexpr int kStrip = Team::kSize == 1 ? 256 : 1;  // a lone thread wants loops to vectorise
+  for (int64_t first = team.rank() * kStrip; first < columns; first += Team::kSize * kStrip) {
+    const int count = lesser<int64_t>(kStrip, columns - first);
+    double sums[kStrip];
+    for (int j = 0; j < count; ++j) sums[j] = 0;
+    const U* row = matrix + first;
+    int64_t i = 0;
+    for (; i + 4 <= rows; i += 4, row += 4 * columns) {
+      const double f[4] = {factor(i), factor(i + 1), factor(i + 2), factor(i + 3)};
+      for (int j = 0; j < count; ++j)
+        sums[j] += (f[0] * row[j] + f[1] * row[columns + j]) +
+                   (f[2] * row[2 * columns + j] + f[3] * row[3 * columns + j]);
+    }
+    for (; i < rows; ++i, row += columns)
+      for (int j = 0; j < count; ++j) sums[j] += factor(i) * row[j];
+    for (int j = 0; j < count; ++j) visit(first + j, sums[j]);
+  }
+}
+
+// Calls visit(j, (M w)[j]) for each j up to width.
 template <class T, class Visit>
 RX_SHARED void visit_moment_product(Team team, const NormedLinear<T>& layer, const T* w,
                                     Visit visit) {
-  constexpr int kStrip = Team::kSize == 1 ? 16 : 1;  // a lone thread wants a vector's worth
-  const int64_t size = layer.width + 1;
-  int64_t j = team.rank() * kStrip;
-  for (; j + kStrip <= size; j += Team::kSize * kStrip) {
-    double sums[kStrip] = {};
-    for (int64_t i = 0; i < layer.width; ++i)
-      for (int s = 0; s < kStrip; ++s) sums[s] += w[i] * layer.moments[i * size + j + s];
-    for (int s = 0; s < kStrip; ++s) visit(j + s, sums[s]);
-  }
-  for (; j < size; ++j) {
-    double sum = 0;
-    for (int64_t i = 0; i < layer.width; ++i) sum += w[i] * layer.moments[i * size + j];
-    visit(j, sum);
-  }
+  combine_rows(
+      team, layer.moments, layer.width, layer.width + 1, [=](int64_t i) { return double(w[i]); },
+      visit);
 }
 
 template <class T>
@@ -106,12 +118,13 @@ void absorb_norm_backward(const Context& context, const AbsorbNormBackward<T>& a
   for_each_team(
       context, width + 1, RX_LAMBDA(Team team, int64_t i) {
         double* row = args.grad_moments + i * (width + 1);
-        for (int64_t j = team.rank(); j <= width; j += Team::kSize) row[j] = 0;
-        for (int64_t c = 0; c < channels; ++c) {
-          const T* w = args.layer.weight + c * width;
-          const double factor = i < width ? grad_sums[2 * c + 1] * w[i] : grad_sums[2 * c];
-          for (int64_t j = team.rank(); j < width; j += Team::kSize) row[j] += factor * w[j];
-        }
+        const T* weight = args.layer.weight;
+        const auto factor = [=](int64_t c) {
+          return i < width ? grad_sums[2 * c + 1] * weight[c * width + i] : grad_sums[2 * c];
+        };
+        combine_rows(team, weight, channels, width, factor,
+                     [=](int64_t j, double sum) { row[j] = sum; });
+        if (team.rank() == 0) row[width] = 0;
       });
 }
 RX_INSTANTIATE(absorb_norm_backward, AbsorbNormBackward)

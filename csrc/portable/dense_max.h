@@ -24,7 +24,7 @@ void dense_max_backward(const Context& context, const DenseMaxBackward<T>& args)
         }
         if (team.rank() == 0) row[width] = grad_bias;
       });
-  scatter_rows(
+  scatter_rows<true>(
       context, args.batch, channels, args.size, width, args.grad_values,
       RX_LAMBDA(int64_t cell, int64_t) { return args.winners[cell]; },
       RX_LAMBDA(int64_t b, int64_t cell, int64_t f) {

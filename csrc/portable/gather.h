@@ -7,7 +7,7 @@ namespace rx {
 
 template <class T>
 void gather_backward(const Context& context, const GatherBackward<T>& args) {
-  scatter_rows(
+  scatter_rows<true>(
       context, args.batch, args.count, args.size, args.channels, args.grad_values,
       RX_LAMBDA(int64_t cell, int64_t) { return args.indices[cell]; },
       RX_LAMBDA(int64_t, int64_t cell, int64_t c) {

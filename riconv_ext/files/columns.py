@@ -1,7 +1,8 @@
 """Points as text columns. NumPy reads the table; this finds its start, and x, y and z."""
 
-import io
+import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class _Line(NamedTuple):
     text: str
 
     def fields(self, separator: str | None) -> list[str]:
-        return [field.strip().strip('"') for field in self.text.rstrip(separator).split(separator)]
+        return _fields(self.text, separator)
 
     def has_numbers(self, separator: str | None, columns: list[int]) -> bool:
         fields = self.fields(separator)
@@ -46,22 +47,33 @@ class _Header(NamedTuple):
 def read_columns(data: bytes) -> Shape:
     if b"\0" in data:
         raise Fault("it is not UTF-8 text")
-    numbered = enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1)
-    lines = [_Line(number, text.strip(" ")) for number, text in numbered if text.strip(_FILLER)]
-    start, separator, header = _find_table(lines)
-    preamble, rows = lines[:start], [row for row in lines[start:] if not _COMMENT.match(row.text)]
-    width = len(rows[0].fields(separator))
+    lines = data.decode("utf-8-sig", "replace").splitlines()
+    head = list(itertools.islice(_numbered(lines), 1000))
+    start, separator, header = _find_table(head)
+    preamble, first = head[:start], head[start]
+    width = len(first.fields(separator))
     _refuse_damaged_rows(preamble, separator, header, width)
-    if len(rows[-1].fields(separator)) < width and not data.endswith((b"\n", b"\r")):
-        raise Fault(f"it is truncated: line {rows[-1].number} stops short")
 
-    columns = _choose_columns(header, rows[0], separator)
-    text = "\n".join(row.text for row in rows)
+    def numbered_rows() -> list[_Line]:
+        """Only for a message: numbering every row takes as long as reading them."""
+        below = (line for line in _numbered(lines) if line.number >= first.number)
+        return [line for line in below if not _COMMENT.match(line.text)]
+
+    rows = [text.strip(" ") for text in lines[first.number - 1 :] if text.strip(_FILLER)]
+    text = "\n".join(rows)
+    if "#" in text or "//" in text:
+        text = "\n".join(rows := list(itertools.filterfalse(_COMMENT.match, rows)))
+    if len(_fields(rows[-1], separator)) < width and not data.endswith((b"\n", b"\r")):
+        raise Fault(f"it is truncated: line {numbered_rows()[-1].number} stops short")
+
+    columns = _choose_columns(header, first, separator)
     if separator != "," and "." not in text:
-        text = _with_decimal_points(text)
-    if (points := _read_table(text, separator, columns)) is None:
-        each = zip(rows, text.split("\n"), strict=True)
-        raise next(row for row, one in each if _read_table(one, separator, columns) is None).fault()
+        rows = _with_decimal_points(text).split("\n")
+    if (points := _read_table(rows, separator, columns)) is None:
+        bad = next(
+            i for i, row in enumerate(rows) if _read_table([row], separator, columns) is None
+        )
+        raise numbered_rows()[bad].fault()
 
     count = preamble[-1].text.strip(_FILLER) if preamble else ""
     if count.isdecimal() and int(count) != len(points):
@@ -72,19 +84,26 @@ def read_columns(data: bytes) -> Shape:
     return Shape(points)
 
 
+def _numbered(lines: list[str]) -> Iterator[_Line]:
+    """Those that hold anything."""
+    return (_Line(i, text.strip(" ")) for i, text in enumerate(lines, 1) if text.strip(_FILLER))
+
+
+def _fields(text: str, separator: str | None) -> list[str]:
+    return [field.strip().strip('"') for field in text.rstrip(separator).split(separator)]
+
+
 def _find_table(lines: list[_Line]) -> tuple[int, str | None, _Header | None]:
     """The table's first row, after any title, header or count; its separator; and its header."""
     headers: dict[str | None, _Header] = {}
-    for start, line in enumerate(lines[:1000]):
+    for start, line in enumerate(lines):
         for separator in _SEPARATORS:
             header = headers.get(separator)
-            places = [
-                _FIRST_THREE,
-                *([header.columns, [c + 1 for c in header.columns]] if header else []),
-            ]
-            if not _COMMENT.match(line.text) and any(
-                line.has_numbers(separator, c) for c in places
-            ):
+            places = [_FIRST_THREE]
+            if header:
+                places += [header.columns, [column + 1 for column in header.columns]]
+            is_row = any(line.has_numbers(separator, columns) for columns in places)
+            if is_row and not _COMMENT.match(line.text):
                 return start, separator, header
             if header := _as_header(line, separator):
                 headers[separator] = header
@@ -92,7 +111,7 @@ def _find_table(lines: list[_Line]) -> tuple[int, str | None, _Header | None]:
 
 
 def _as_header(line: _Line, separator: str | None) -> _Header | None:
-    names = _Line(line.number, line.text.lstrip("#/ ").lower()).fields(separator)
+    names = _fields(line.text.lstrip("#/ ").lower(), separator)
     if separator is None:  # units, as in "x (m)", are no columns
         names = [name for name in names if not name.startswith(("(", "["))]
     matches = [_AXIS_NAME.fullmatch(_SYNONYMS.get(name, name)) for name in names]
@@ -135,16 +154,11 @@ def _with_decimal_points(text: str) -> str:
     return text.replace(",", ".")
 
 
-def _read_table(text: str, separator: str | None, columns: list[int]) -> np.ndarray | None:
+def _read_table(rows: list[str], separator: str | None, columns: list[int]) -> np.ndarray | None:
     """None unless every row has three finite coordinates."""
     try:
         points = np.loadtxt(
-            io.StringIO(text),
-            delimiter=separator,
-            usecols=columns,
-            quotechar='"',
-            comments=None,
-            ndmin=2,
+            rows, delimiter=separator, usecols=columns, quotechar='"', comments=None, ndmin=2
         )
     except ValueError:
         return None

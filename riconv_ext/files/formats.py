@@ -32,7 +32,7 @@ def load_points(
         raise ValueError(f"count must be at least 1, not {count}")
     shape = read_shape(path)
     points = shape.vertices if count is None else shape.sample(count)
-    return torch.tensor(normalized(points) if normalize else points)
+    return torch.from_numpy(normalized(points) if normalize else points)
 
 
 def read_shape(path: str | os.PathLike[str]) -> Shape:
@@ -42,7 +42,7 @@ def read_shape(path: str | os.PathLike[str]) -> Shape:
     try:
         if suffix not in _READERS:
             raise Fault(f"its suffix is not one of {', '.join(SUFFIXES)}")
-        if not data.strip():
+        if not data or data.isspace():
             raise Fault("it is empty")
         return _checked(_READERS[suffix](data))
     except ModuleNotFoundError as error:
@@ -57,33 +57,34 @@ def read_shape(path: str | os.PathLike[str]) -> Shape:
 
 
 def _checked(shape: Shape) -> Shape:
-    vertices, faces = np.asarray(shape.vertices, np.float64), shape.faces
+    vertices, faces = np.ascontiguousarray(shape.vertices, np.float64), shape.faces
     if len(vertices) == 0:
         raise Fault("it holds no points")
-    if not (finite := np.isfinite(vertices).all(1)).all():
-        raise Fault(f"point {finite.argmin() + 1} has a coordinate that is not finite")
+    if not (finite := np.isfinite(vertices)).all():
+        raise Fault(f"point {finite.argmin() // 3 + 1} has a coordinate that is not finite")
     if faces is None or len(faces) == 0:
         return Shape(vertices)
     if faces.min() < 0 or faces.max() >= len(vertices):
         raise Fault(f"a face refers to a vertex that is not among its {len(vertices)}")
-    a, b, c = vertices[faces.T]
-    return Shape(vertices, faces if np.cross(b - a, c - a).any() else None)
+    triangles = (vertices[some.T] for some in (faces[:64], faces))  # the first few seldom fail
+    has_area = any(np.cross(b - a, c - a).any() for a, b, c in triangles)
+    return Shape(vertices, faces if has_area else None)
 
 
 def _read_pcd(data: bytes) -> Shape:
     from pypcd4 import PointCloud
 
-    if re.search(
-        rb"(?m)^DATA\s+ascii", data[:4096]
-    ):  # pypcd4 wants exactly one space between values
-        data = b"\n".join(b" ".join(line.split()) for line in data.splitlines() if line.strip())
+    # pypcd4 wants exactly one space between values.
+    if re.search(rb"(?m)^DATA\s+ascii", data[:4096]):
+        data = b"\n".join(filter(None, map(b" ".join, map(bytes.split, data.splitlines()))))
     cloud = PointCloud.from_fileobj(io.BytesIO(data))  # type: ignore[arg-type]
-    points = np.stack([np.atleast_1d(cloud.pc_data[axis]) for axis in "xyz"], 1)
+    points = np.stack([np.atleast_1d(cloud.pc_data[axis]) for axis in "xyz"], 1, dtype=np.float64)
     if len(points) != cloud.metadata.points:
         raise Fault(
             f"it is truncated: it promises {cloud.metadata.points} points and has {len(points)}"
         )
-    return Shape(points[~np.isnan(points).any(1)])  # NaN is this format's mark for no return
+    no_return = np.isnan(points)  # this format's mark for it
+    return Shape(points[~no_return.any(1)] if no_return.any() else points)
 
 
 def _read_array(data: bytes) -> Shape:

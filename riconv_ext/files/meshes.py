@@ -22,7 +22,7 @@ def read_mesh(data: bytes, kind: str) -> Shape:
         if kind == "obj":
             text = _geometry_of_obj(text)
         elif kind == "ply":  # "float" would round away digits that the text has
-            text = re.sub(r"(?m)^property float(?:32)? ([xyz])$", r"property double \1", text)
+            text = re.sub(r"property float(?:32)? ([xyz])\n", r"property double \1\n", text)
         data = text.encode()
     scene = trimesh.load_scene(io.BytesIO(data), file_type=kind, **_OPTIONS)
     vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
@@ -42,10 +42,8 @@ def _as_text(data: bytes, kind: str) -> str | None:
         if kind == "stl" and len(data) != 84 + 50 * int.from_bytes(data[80:84], "little"):
             raise Fault("it is truncated, or is not an STL file: its size and its header disagree")
         return None
-    lines = (
-        line.partition("#")[0].split() for line in data.decode("utf-8", "replace").splitlines()
-    )
-    return "".join(f"{' '.join(words)}\n" for words in lines if words)
+    lines = re.sub(r"#[^\r\n]*", "", data.decode("utf-8", "replace")).splitlines()
+    return "\n".join([*filter(None, map(" ".join, map(str.split, lines))), ""])
 
 
 def _geometry_of_obj(text: str) -> str:
@@ -54,16 +52,18 @@ def _geometry_of_obj(text: str) -> str:
     trimesh would repeat the vertices for each material, and count negative indices from the end of
     the file and not from the face.
     """
-    vertices, faces = [], []
-    for line in text.replace("\\\n", " ").splitlines():
-        if line.startswith("v "):
-            vertices.append(" ".join(line.split()[:4]))
-        elif line.startswith("f "):
+    text = "\n" + text.replace(" \\\n", " ").replace("\\\n", " ")
+    vertices = "".join(re.findall(r"\nv(?: \S+){1,3}", text))
+    faces = re.sub(r"/\S*", "", "".join(re.findall(r"\nf .*", text)))
+    if " -" not in faces and " 0" not in faces:
+        return f"{vertices}{faces}\n"
+    absolute, count = [], 0
+    for line in text.splitlines():
+        count += line.startswith("v ")
+        if line.startswith("f "):
             corners = (int(corner.partition("/")[0]) for corner in line.split()[1:])
-            faces.append(
-                " ".join(["f", *(str(i if i > 0 else len(vertices) + 1 + i) for i in corners)])
-            )
-    return "\n".join([*vertices, *faces, ""])
+            absolute.append(" ".join(["f", *(str(i if i > 0 else count + 1 + i) for i in corners)]))
+    return "\n".join([vertices, *absolute, ""])
 
 
 def _check_whole(text: str, kind: str) -> None:

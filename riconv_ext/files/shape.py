@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 
 class Fault(ValueError):
@@ -29,7 +30,10 @@ def spread_indices(points: np.ndarray, count: int) -> np.ndarray:
     They are evenly spaced in rank of distance from the mean. That is as fair as a random sample,
     and picks the same points whatever the cloud's pose, scale and order.
     """
-    by_distance = np.argsort(np.square(points - points.mean(0)).sum(1), kind="stable")
+    x, y, z = np.square(points - points.mean(0)).T
+    # Their bits order as distances do, and torch sorts integers several times faster.
+    keys = (x + y + z).astype(np.float64, copy=False).view(np.int64)
+    by_distance = torch.from_numpy(keys).argsort(stable=True).numpy()
     return np.sort(by_distance[(2 * np.arange(count) + 1) * len(points) // (2 * count)])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import unwrap_if_dead
 
 
 class Gradient:
@@ -52,7 +53,8 @@ class Gradient:
         if all(grad is None for grad in grads):
             return (None,) * len(needs)
         saved = zip(ctx.saved_tensors, ctx.constants, strict=True)
-        kept = [constant if tensor is None else tensor for tensor, constant in saved]
+        # torch.func.vjp calls this after its transform, whose wrappers have no memory, has ended.
+        kept = [constant if x is None else unwrap_if_dead(x) for x, constant in saved]
         found = self.backward_op(*kept, *[needs[i] for i in self.needs], *grads)
         found = found if isinstance(found, tuple) else (found,)
         wanted = [grad if need else None for grad, need in zip(found, needs, strict=False)]

@@ -91,7 +91,8 @@ def _choose_route(
         gradient.save(ctx, inputs, outputs)
         return outputs
 
-    direct = gradient.function(forward=forward)
+    # Function.apply's own Python only looks for transforms, which `call` has ruled out.
+    apply = super(torch.autograd.Function, gradient.function(forward=forward)).apply  # type: ignore[attr-defined]
     # The op's own autograd fails under torch.func, which takes only this form.
     wrapped = gradient.function(forward=lambda *xs: registered(*xs), setup_context=gradient.save)
 
@@ -114,6 +115,6 @@ def _choose_route(
             if type(x) not in _ORDINARY:
                 return dispatch(*inputs)
             dense[place], tracked = x.contiguous(), tracked or x.requires_grad
-        return direct.apply(*dense) if tracked and torch.is_grad_enabled() else function(*dense)
+        return apply(*dense) if tracked and torch.is_grad_enabled() else function(*dense)
 
     return call
