@@ -3,30 +3,24 @@
 import functools
 from pathlib import Path
 
+import floors
 import inputs
+import page
 import pytest
 import report
 import torch
 from memory import peak_mebibytes
 
 RESULTS = []
+_SLOW = 3  # seconds, beyond which one timed call is enough
 
 
 def pytest_addoption(parser):
     add = parser.addoption
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--shapes", help="ModelNet40, as the examples' --data takes it (default: generated shapes)")
-    add(
-        "--scan",
-        nargs="+",
-        default=[],
-        help="scan files, a LiDAR frame first (default: a generated frame)",
-    )
-    add(
-        "--publish",
-        action="store_true",
-        help="rewrite the tables and the plot of docs/performance.md",
-    )
+    add("--scan", nargs="+", default=[], help="scan files, LiDAR first (default: a generated one)")
+    add("--publish", action="store_true", help="rewrite docs/performance.md's tables and plot")
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +32,7 @@ def data(request):
 
 
 @pytest.fixture
-def race(request, benchmark, data):
+def race(benchmark, data):
     """race(section, case, contender, function, target) times it and returns its output."""
 
     def run(section, case, contender, function, target=None):
@@ -46,17 +40,16 @@ def race(request, benchmark, data):
             function = functools.partial(_until_finished, function)
         benchmark.group = case
         output, seconds = report.timed(function)  # compiles, and warms the caches
-        memory = None
-        if seconds < 3 or section == "steps":
+        memory = floor = None
+        if seconds < _SLOW or section in ("steps", "interfaces") or "compile" in case:
             memory, seconds = report.timed(lambda: peak_mebibytes(function, data.device))
-        rounds = int(min(200, max(3 if seconds < 3 or section == "steps" else 1, 0.4 / seconds)))
-        benchmark.pedantic(function, rounds=rounds)
+        if section == "survey" and contender == "ours":
+            floor = floors.floor(function, data.device)
+        least = 3 if seconds < _SLOW or section == "steps" else 1
+        benchmark.pedantic(function, rounds=int(min(200, max(least, 0.4 / seconds))))
         if benchmark.stats:
-            RESULTS.append(
-                report.Result(
-                    section, case, contender, benchmark.stats.stats.median, memory, target
-                )
-            )
+            median = benchmark.stats.stats.median
+            RESULTS.append(report.Result(section, case, contender, median, memory, floor, target))
         return output
 
     return run
@@ -69,11 +62,12 @@ def _until_finished(function):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    tables = report.tables(RESULTS)
-    for section, table in tables.items():
-        terminalreporter.section(f"{section}: ours beside the fastest peer")
-        terminalreporter.write_line(table)
-    device = config.getoption("--device")
-    terminalreporter.write_line(report.hardware(device))
+    if not RESULTS:
+        return
+    device = torch.device(config.getoption("--device"))
+    blocks = dict(report.tables(RESULTS), hardware=report.hardware(device))
+    for section, text in blocks.items():
+        terminalreporter.section(section)
+        terminalreporter.write_line(text)
     if config.getoption("--publish"):
-        report.publish(Path(__file__).parent.parent / "docs", RESULTS, device)
+        page.publish(Path(__file__).parent.parent / "docs", device.type, blocks, RESULTS)

@@ -36,9 +36,9 @@ def fastest(*functions):
 
 
 def _flat(points):
-    return points.flatten(0, 1), torch.arange(len(points), device=points.device).repeat_interleave(
-        points.shape[1]
-    )
+    """torch-cluster's layout: all the points, and the cloud of each."""
+    clouds = torch.arange(len(points), device=points.device)
+    return points.flatten(0, 1), clouds.repeat_interleave(points.shape[1])
 
 
 def sample_fpsample(points, count):
@@ -186,34 +186,36 @@ def indices_of(found, queries):
     return torch.as_tensor(indices, device=queries.device).view(*queries.shape[:2], -1)
 
 
+def neighbors_by(contender, queries, points, k):
+    search = KNN[contender](queries.detach(), points.detach(), k)
+    return lambda: indices_of(search(), queries)
+
+
 def chamfer(contender, a, b, gradient):
-    """The loss, and with `gradient` its backward pass. Peers search, and torch does the rest."""
+    """The loss, and with `gradient` its gradients. Peers search, and torch does the rest."""
     if gradient:
-        leaves = [cloud.clone().requires_grad_() for cloud in (a, b)]
+        a, b = (cloud.clone().requires_grad_() for cloud in (a, b))
     if contender == "ours":
-        if not gradient:
-            return lambda: rx.chamfer_distance(a, b)
-
-        def loss():
-            return rx.chamfer_distance(*leaves)
-
+        loss = functools.partial(rx.chamfer_distance, a, b)
+    elif not gradient and contender in ("pykdtree", "scipy"):
+        loss = _chamfer_from_distances(contender, a, b)
     else:
-        searches = KNN[contender](a, b, 1), KNN[contender](b, a, 1)
-        if not gradient and contender in ("pykdtree", "scipy"):
-            power = 2 if contender == "scipy" else 1
-            return lambda: (
-                sum(np.mean(each[0] ** power) for search in searches for each in search()) / len(a)
-            )
+        loss = _chamfer_from_indices(contender, a, b)
+    if not gradient:
+        return lambda: (loss(),)
+    return lambda: ((value := loss()).detach(), *torch.autograd.grad(value, (a, b)))
 
-        def loss():
-            clouds, total = leaves if gradient else (a, b), 0
-            for search, own, other in zip(searches, clouds, clouds[::-1], strict=True):
-                nearest = other.gather(1, indices_of(search(), own).expand(-1, -1, 3))
-                total = total + (own - nearest).square().sum(2).mean()
-            return total
 
-    def with_gradient():
-        torch.autograd.grad(value := loss(), leaves)
-        return value.detach()
+def _chamfer_from_distances(contender, a, b):
+    searches, power = (KNN[contender](a, b, 1), KNN[contender](b, a, 1)), 1 + (contender == "scipy")
+    return lambda: sum(np.mean(each[0] ** power) for find in searches for each in find()) / len(a)
 
-    return with_gradient if gradient else loss
+
+def _chamfer_from_indices(contender, a, b):
+    sides = [
+        (own, other, neighbors_by(contender, own, other, 1)) for own, other in ((a, b), (b, a))
+    ]
+    return lambda: sum(
+        (own - other.gather(1, find().expand(-1, -1, 3))).square().sum(2).mean()
+        for own, other, find in sides
+    )

@@ -12,16 +12,23 @@ import riconv_ext as rx
 
 
 def take(values, indices):
-    flat = indices.flatten(1)[..., None].expand(-1, -1, values.shape[2])
-    return values.gather(1, flat).unflatten(1, indices.shape[1:])
+    """By `index_select`, which copies whole rows and is several times faster than `gather`."""
+    starts = values.shape[1] * torch.arange(len(values), device=values.device)[:, None]
+    rows = values.flatten(0, 1).index_select(0, (indices.flatten(1) + starts).flatten())
+    return rows.unflatten(0, indices.shape)
+
+
+def largest(rows, dim):
+    """`amax` is the faster alone, and `max` with its backward pass."""
+    return rows.max(dim).values if torch.is_grad_enabled() else rows.amax(dim)
 
 
 def dense(layer, rows):
-    return layer.norm(layer.linear(rows.flatten(0, -2))).relu().unflatten(0, rows.shape[:-1])
+    return layer.norm(layer.linear(rows.flatten(0, -2))).relu_().unflatten(0, rows.shape[:-1])
 
 
-def riconv(layer, points, features, queries, neighbors, center):
-    """Its features are not negative, so a product with a mask pools them rightly."""
+def describe(points, queries, neighbors, center, bins):
+    """Each neighbour's four features, and its bin."""
     v = take(points, neighbors) - queries[:, :, None]
     mean = v.mean(2, keepdim=True)
     direction, w = F.normalize(mean, dim=3), v - mean
@@ -32,13 +39,20 @@ def riconv(layer, points, features, queries, neighbors, center):
     ]
     along = (v * (center[:, None] - queries)[:, :, None]).sum(3).detach()
     low, high = along.amin(2, keepdim=True), along.amax(2, keepdim=True)
-    which = ((along - low) / (high - low) * layer.bins).long().clamp(0, layer.bins - 1)
-    rows = dense(layer.lift.output, dense(layer.lift.hidden, torch.stack([*lengths, *cosines], 3)))
+    which = ((along - low) / (high - low) * bins).long().clamp(0, bins - 1)
+    return torch.stack([*lengths, *cosines], 3), which
+
+
+def pool(rows, which, bins):
+    """`[B, M, C, bins]`. The rows are not negative, so a product with a mask pools them rightly."""
+    return torch.stack([largest(rows * (which == s)[..., None], 2) for s in range(bins)], 3)
+
+
+def riconv(layer, points, features, queries, neighbors, center):
+    geometry, which = describe(points, queries, neighbors, center, layer.bins)
+    rows = dense(layer.lift.output, dense(layer.lift.hidden, geometry))
     parts = [rows] if features is None else [take(features, neighbors), rows]
-    pooled = [
-        torch.stack([(part * (which == s)[..., None]).max(2).values for s in range(layer.bins)], 3)
-        for part in parts
-    ]
+    pooled = [pool(part, which, layer.bins) for part in parts]
     out = torch.cat(pooled, 2).flatten(2).flatten(0, 1) @ layer.weight.flatten(1).T
     return layer.norm(out).relu().unflatten(0, queries.shape[:2])
 
@@ -74,9 +88,7 @@ def by_peers(model, points, network, searcher):
         sample = take(points, sampler())
         levels = [points, *(sample[:, :count].contiguous() for count in model.encoder.samples)]
         neighbors = [
-            peers.indices_of(
-                peers.KNN[searcher](levels[target], levels[source], layer.k)(), levels[target]
-            )
+            peers.neighbors_by(searcher, levels[target], levels[source], layer.k)()
             for layer, source, target in routes(model)
         ]
         return network(model, levels, neighbors)
@@ -85,7 +97,7 @@ def by_peers(model, points, network, searcher):
 
 
 def pointnet(encoder, points):
-    return dense(encoder.third, dense(encoder.second, dense(encoder.first, points))).max(1).values
+    return largest(dense(encoder.third, dense(encoder.second, dense(encoder.first, points))), 1)
 
 
 def fold(module, code, grid):

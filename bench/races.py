@@ -4,8 +4,11 @@ import numpy as np
 import peers
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import riconv_ext as rx
+
+SURVEY_TARGET = 2
 
 
 def pick_target(data, on_cpu, on_gpu):
@@ -36,7 +39,41 @@ def knn(race, section, case, contender, queries, points, k, target=None):
 
 
 def chamfer(race, section, case, contender, a, b, gradient, target=None):
-    loss = race(section, case, contender, peers.chamfer(contender, a, b, gradient), target)
+    loss = race(section, case, contender, peers.chamfer(contender, a, b, gradient), target)[0]
     assert float(loss) == pytest.approx(
         rx.chamfer_distance(a, b).item(), rel=1e-2 if "torch" in contender else 1e-4
     )
+
+
+def label(contender):
+    return "torch and pykdtree" if contender == "pykdtree" else contender
+
+
+def against_torch(race, case, contender, ours, theirs, tolerance=1e-3):
+    """A survey case whose functions return a tensor or several."""
+    function = ours if contender == "ours" else theirs
+    found = race("survey", case, label(contender), function, SURVEY_TARGET)
+    got, want = (tree_leaves(each)[0] for each in (found, ours()))
+    assert (got.reshape(want.shape) - want).norm() <= tolerance * want.norm()
+
+
+def with_gradients(function, *leaves):
+    """The function's output, and its leaves' gradients for a fixed gradient of that."""
+    seeds = {}
+
+    def run():
+        out = function()
+        seed = seeds.get(out.shape)
+        if seed is None:
+            seed = seeds[out.shape] = torch.randn_like(out)
+        return out, *torch.autograd.grad(out, leaves, seed)
+
+    return run
+
+
+def module_against_torch(race, case, contender, module, ours, theirs, *inputs):
+    """In training, with the gradients of the parameters and of `inputs`."""
+    if module.training:
+        ours, theirs = (with_gradients(f, *module.parameters(), *inputs) for f in (ours, theirs))
+    with torch.inference_mode(not module.training):
+        against_torch(race, case, contender, ours, theirs, tolerance=0.05)

@@ -1,4 +1,4 @@
-"""The tables of ratios, and the performance page."""
+"""A run's results as tables, one for each section."""
 
 import importlib.metadata
 import re
@@ -7,30 +7,36 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import floors
 import torch
-from matplotlib.figure import Figure
 
 from riconv_ext import native
 
-_LIBRARIES = (
-    "torch",
-    "pykdtree",
-    "fpsample",
-    "scipy",
-    "torch-fps",
-    "pykeops",
-    "pytorch3d",
-    "torch-cluster",
-)
+_LIBRARIES = "torch numpy pykdtree fpsample scipy torch-fps pykeops pytorch3d torch-cluster trimesh"
+_NEAR_FLOOR = 1.25  # a survey case this close to its floor need not meet its ratio
 
 
 class Result(NamedTuple):
     section: str
-    case: str  # in the scaling section, "op@size"
+    case: str  # "row@column" in the sections that are grids
     contender: str
     seconds: float
     mebibytes: float | None
+    floor: float | None
     target: float | None
+
+
+class Race(NamedTuple):
+    ours: Result
+    peer: Result  # the fastest
+
+    @property
+    def ratio(self):
+        return self.peer.seconds / self.ours.seconds
+
+    def times(self):
+        ours, peer = self
+        return ours.case, _ms(ours.seconds), peer.contender, _ms(peer.seconds), f"{self.ratio:.1f}x"
 
 
 def timed(function):
@@ -38,121 +44,85 @@ def timed(function):
     return function(), time.perf_counter() - began
 
 
-def _rounded(value):
-    return (
-        ""
-        if value is None
-        else f"{value:,.0f}"
-        if value >= 100
-        else f"{value:.3g}"
-        if value >= 0.01
-        else "0"
-    )
+def _ms(seconds):
+    return f"{1000 * seconds:,.0f}" if seconds >= 0.1 else f"{1000 * seconds:.3g}"
 
 
-def _races(results, section):
-    """For each case that has both, our result and the fastest peer's."""
-    cases = defaultdict(list)
-    for result in results:
-        if result.section == section:
-            cases[result.case].append(result)
-    for entries in cases.values():
-        ours, peers = (
-            [r for r in entries if (r.contender == "ours") == own] for own in (True, False)
-        )
+def _races(results):
+    for case in dict.fromkeys(result.case for result in results):
+        ours = [r for r in results if r.case == case and r.contender == "ours"]
+        peers = [r for r in results if r.case == case and r.contender != "ours"]
         if ours and peers:
-            yield ours[0], min(peers, key=lambda result: result.seconds)
+            yield Race(ours[0], min(peers, key=lambda result: result.seconds))
 
 
 def _markdown(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+_TIMES = "Case", "Ours, ms", "Fastest peer", "Its ms", "Ratio"
+
+
+def _with_targets(results):
+    rows = []
+    for race in _races(results):
+        target = race.ours.target
+        verdict = "" if target is None else f"{target}x{', missed' * (race.ratio < target)}"
+        memory = " / ".join("-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in race)
+        rows.append([*race.times(), verdict, memory])
+    return _markdown([*_TIMES, "Target", "Peak MiB, ours / its"], rows)
+
+
+def _worst_first(results):
+    rows = []
+    for race in sorted(_races(results), key=lambda race: race.ratio):
+        over = race.ours.seconds / race.ours.floor
+        holds = race.ratio >= race.ours.target or over <= _NEAR_FLOOR
+        rows.append([*race.times(), _ms(race.ours.floor), f"{over:.1f}", "yes" if holds else "no"])
+    return _markdown([*_TIMES, "Floor, ms", "Ours / floor", "Holds"], rows)
+
+
+def _beside_a_library(results):
+    rows = [[*race.times()[:4], f"{1 / race.ratio:.2f}"] for race in _races(results)]
+    return _markdown(["Case", "Ours, ms", "Floor", "Its ms", "Ours / floor"], rows)
+
+
+def _grid(corner, cells):
+    rows = defaultdict(dict)
+    for case, text in cells:
+        row, column = case.split("@")
+        rows[row][f"{int(column):,}" if column.isdecimal() else column] = text
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[name, *(row.get(column, "") for column in columns)] for name, row in rows.items()]
+    return _markdown([corner, *columns], lines)
+
+
+_LAYOUTS = {
+    "survey": _worst_first,
+    "files": _beside_a_library,
+    "starts": _beside_a_library,
+    "scaling": lambda results: _grid("N", [(r.ours.case, r.times()[4]) for r in _races(results)]),
+    "interfaces": lambda results: _grid("ms", [(r.case, _ms(r.seconds)) for r in results]),
+}
+
+
 def tables(results):
-    found = {}
-    for section in dict.fromkeys(result.section for result in results):
-        if section == "scaling":
-            ratios = defaultdict(dict)
-            for ours, peer in _races(results, section):
-                op, size = ours.case.split("@")
-                ratios[op][int(size)] = f"{peer.seconds / ours.seconds:.1f}x"
-            sizes = sorted({size for row in ratios.values() for size in row})
-            rows = [[op, *(row.get(size, "") for size in sizes)] for op, row in ratios.items()]
-            found[section] = _markdown(["N", *(f"{size:,}" for size in sizes)], rows)
-            continue
-        rows = []
-        for ours, peer in _races(results, section):
-            ratio = peer.seconds / ours.seconds
-            target = (
-                "" if ours.target is None else f"{ours.target}x{', missed' * (ratio < ours.target)}"
-            )
-            times = _rounded(1000 * ours.seconds), peer.contender, _rounded(1000 * peer.seconds)
-            memory = " / ".join(
-                "-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in (ours, peer)
-            )
-            rows.append([ours.case, *times, f"{ratio:.1f}x", target, memory])
-        found[section] = _markdown(
-            [
-                "Case",
-                "Ours, ms",
-                "Fastest peer",
-                "Its ms",
-                "Ratio",
-                "Target",
-                "Peak MiB, ours / its",
-            ],
-            rows,
-        )
-    return found
+    return {
+        section: _LAYOUTS.get(section, _with_targets)([r for r in results if r.section == section])
+        for section in dict.fromkeys(result.section for result in results)
+    }
 
 
 def hardware(device):
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    name = processor[1] if processor else "CPU"
-    name += f", {native.instruction_sets()[0]}, {torch.get_num_threads()} threads"
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name()
+    else:
+        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        threads = f"{native.instruction_sets()[0]}, {torch.get_num_threads()} threads"
+        name = f"{model[1] if model else 'CPU'}, {threads}"
     installed = {
         dist.name.lower().replace("_", "-"): dist.version
         for dist in importlib.metadata.distributions()
     }
-    versions = ", ".join(
-        f"{library} {installed[library]}" for library in _LIBRARIES if library in installed
-    )
-    return f"{torch.cuda.get_device_name() if device.startswith('cuda') else name}; {versions}."
-
-
-def publish(docs, results, device):
-    """Replaces what stands between each `<!-- device section -->` and the next `<!-- end -->`."""
-    kind, page = torch.device(device).type, (docs / "performance.md").read_text()
-    blocks = dict(tables(results), hardware=hardware(device))
-    if "scaling" in blocks:
-        _plot(docs / f"scaling-{kind}.png", [r for r in results if r.section == "scaling"])
-        blocks["scaling"] += f"\n\n![Time against N for each op](scaling-{kind}.png)"
-    for section, text in blocks.items():
-        marker = f"<!-- {kind} {section} -->"
-        if marker not in page:
-            page += f"\n{marker}\n<!-- end -->\n"
-        before, after = page.split(marker)
-        page = f"{before}{marker}\n{text}\n{after[after.index('<!-- end -->') :]}"
-    (docs / "performance.md").write_text(page)
-
-
-def _plot(path, results):
-    lines = defaultdict(lambda: defaultdict(list))
-    for result in results:
-        op, size = result.case.split("@")
-        lines[op][result.contender].append((int(size), 1000 * result.seconds))
-    figure = Figure((3.6 * len(lines), 3.4), layout="constrained")
-    for axes, (op, contenders) in zip(
-        figure.subplots(1, len(lines), squeeze=False)[0], lines.items(), strict=True
-    ):
-        for name, points in contenders.items():
-            axes.loglog(
-                *zip(*sorted(points), strict=True),
-                ".-",
-                label=name,
-                linewidth=2.5 if name == "ours" else 1,
-            )
-        axes.set(title=op, xlabel="N", ylabel="ms")
-        axes.grid(alpha=0.3)
-        axes.legend()
-    figure.savefig(path, dpi=80)
+    versions = (f"{each} {installed[each]}" for each in _LIBRARIES.split() if each in installed)
+    return f"{name}: {floors.describe(device)}.\nVersions: {', '.join(versions)}."
