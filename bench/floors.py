@@ -95,9 +95,10 @@ def seconds_per_call(device, backward):
         return _least_time(call, device, calls=100)
 
 
-def _at_least_single(dtype):
-    """Where half precision is imitated, the faster way to do its work."""
-    return torch.promote_types(dtype, torch.float32)
+def _seconds_for(operations, device, dtype):
+    """Where half precision is only imitated, single precision is the faster way."""
+    ways = dtype, torch.promote_types(dtype, torch.float32)
+    return operations / max(operations_per_second(device, way) for way in ways)
 
 
 def floor(function, device):
@@ -105,11 +106,7 @@ def floor(function, device):
         results = function()
     size = sum(work.inputs.values()) + sum(x.nbytes for x in _tensors(results))
     moving = size / bytes_per_second(device, max(20, size.bit_length() - 1))
-    computing = sum(
-        count
-        / max(operations_per_second(device, each) for each in (dtype, _at_least_single(dtype)))
-        for dtype, count in work.operations.items()
-    )
+    computing = sum(_seconds_for(count, device, dtype) for dtype, count in work.operations.items())
     return max(moving, computing) + seconds_per_call(device, work.backward)
 
 

@@ -79,6 +79,17 @@ RX_SHARED S squared_distance(const Vec3<S>& a, const Vec3<S>& b) {
   return dot(d, d);
 }
 
+// Axis by axis. A NaN in `b` is dropped.
+template <class S>
+RX_SHARED Vec3<S> each_lesser(const Vec3<S>& a, const Vec3<S>& b) {
+  return {lesser(a.x, b.x), lesser(a.y, b.y), lesser(a.z, b.z)};
+}
+
+template <class S>
+RX_SHARED Vec3<S> each_greater(const Vec3<S>& a, const Vec3<S>& b) {
+  return {greater(a.x, b.x), greater(a.y, b.y), greater(a.z, b.z)};
+}
+
 template <class S>
 struct Box {
   Vec3<S> low, high;

@@ -2,8 +2,8 @@
 // rows go by.
 #include <algorithm>
 
+#include "cpu/buffer.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 #include "kernels.h"
 
 namespace rx {

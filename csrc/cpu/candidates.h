@@ -5,6 +5,7 @@
 // branches and fills every lane. A long list is first cut into short ones, as by quicksort.
 #pragma once
 
+#include "cpu/buffer.h"
 #include "cpu/partition.h"
 
 namespace rx {

@@ -2,8 +2,8 @@
 // the first-level cache; threads take clouds, or strips of one cloud's channels.
 #include <algorithm>
 
+#include "cpu/buffer.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 #include "kernels.h"
 
 namespace rx {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "cpu/simd.h"
+#include "cpu/buffer.h"
 #include "kernels.h"
 
 namespace rx {

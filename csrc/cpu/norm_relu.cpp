@@ -2,8 +2,8 @@
 // the input is saved; the backward pass finds the ReLU's mask again.
 #include <algorithm>
 
+#include "cpu/buffer.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 #include "kernels.h"
 
 namespace rx {

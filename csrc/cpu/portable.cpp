@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 #include "portable/contribution.h"
 
 namespace rx {

@@ -78,13 +78,9 @@ class PacketSearcher {
   }
 
   void search() {
-    const auto corner = [&](auto pick) {
-      return Vec3<Vec<T>>{across_lanes(queries_.x, pick), across_lanes(queries_.y, pick),
-                          across_lanes(queries_.z, pick)};
-    };
     // A NaN query may spoil the box, but then its lane's bound shuts nothing out.
-    box_ = {corner([](Vec<T> a, Vec<T> b) { return lesser(a, b); }),
-            corner([](Vec<T> a, Vec<T> b) { return greater(a, b); })};
+    const Box<T> box = box_of_lanes<T>(queries_, queries_);
+    box_ = {splat(box.low), splat(box.high)};
     center_ = (box_.low + box_.high) * splat<T>(0.5);
     const Bound<T> none;
     std::fill_n(lists_.get(), k(), Entries{splat(none.key), splat(none.index)});
@@ -151,7 +147,7 @@ class PacketSearcher {
         insert({keys[i], splat(tree_.indices()[first + i])});
       }
     }
-    widest_ = across_lanes(last().key, [](Vec<I> a, Vec<I> b) { return greater(a, b); });
+    widest_ = splat(lane_max(last().key));
   }
 
   RX_SHARED void insert(const Entries next) {

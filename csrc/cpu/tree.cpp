@@ -45,25 +45,20 @@ Tree<T>::Tree(const Cloud<T>& cloud, int64_t b, int threads, int leaf_size)
 template <class T>
 auto Tree<T>::measure(int64_t first, int64_t size) const -> Range {
   constexpr int W = kLanes<T>;
-  const auto extreme = [&](const auto* values, auto worst, auto pick) {
-    auto best = splat(worst);
-    if (size < W)
-      for (int64_t i = 0; i < size; ++i) best = pick(best, splat(values[first + i]));
-    else
-      for (int64_t i = 0; i < size; i += W)
-        best = pick(best, load(values + first + lesser(i, size - W)));
-    return across_lanes(best, pick)[0];
+  const auto points = view().from(first);
+  const I* const indices = indices_.get() + first;
+  Vec3<Vec<T>> low = splat(Vec3<T>{infinity<T>(), infinity<T>(), infinity<T>()}),
+               high = low * splat<T>(-1);
+  Vec<I> lowest = splat<I>(std::numeric_limits<int32_t>::max());
+  const auto include = [&](const Vec3<Vec<T>>& p, Vec<I> index) {
+    low = each_lesser(low, p), high = each_greater(high, p), lowest = lesser(lowest, index);
   };
-  const auto least = [](auto a, auto b) { return lesser(a, b); };
-  const auto most = [](auto a, auto b) { return greater(a, b); };
-  const auto corner = [&](T worst, auto pick) {
-    return Vec3<T>{extreme(points_.axis(0), worst, pick), extreme(points_.axis(1), worst, pick),
-                   extreme(points_.axis(2), worst, pick)};
-  };
-  return {first,
-          size,
-          {corner(infinity<T>(), least), corner(-infinity<T>(), most)},
-          int32_t(extreme(indices(), I{std::numeric_limits<int32_t>::max()}, least))};
+  if (size < W)
+    for (int64_t i = 0; i < size; ++i) include(splat(points.point(i)), splat(indices[i]));
+  else
+    for (int64_t i = 0; i < size; i += W)
+      include(points.points(lesser(i, size - W)), load(indices + lesser(i, size - W)));
+  return {first, size, box_of_lanes<T>(low, high), int32_t(lane_min(lowest))};
 }
 
 // A value above the box's low side and at most its high side, so that neither half is empty.

@@ -11,7 +11,7 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/simd.h"
+#include "cpu/buffer.h"
 
 namespace rx {
 

@@ -55,10 +55,7 @@ struct alignas(16) Bounds {
   }
   // NaN coordinates stay out of the box. Their distances come last, so its bound still holds.
   __device__ void include(const Bounds& o) {
-    box.low = {lesser(box.low.x, o.box.low.x), lesser(box.low.y, o.box.low.y),
-               lesser(box.low.z, o.box.low.z)};
-    box.high = {greater(box.high.x, o.box.high.x), greater(box.high.y, o.box.high.y),
-                greater(box.high.z, o.box.high.z)};
+    box = {each_lesser(box.low, o.box.low), each_greater(box.high, o.box.high)};
     lowest = lesser(lowest, o.lowest);
   }
   __device__ T distance(Vec3<T> query) const { return squared_distance(box, Box<T>{query, query}); }

@@ -50,10 +50,11 @@ def _fits(actual: tuple[int, ...], shape: tuple[int | str, ...]) -> bool:
 def cloud(name: str, points: Tensor, like: Tensor | None = None) -> Tensor:
     """Returns the points in their working precision."""
     tensor(name, points, ("B", "N", 3), like)
-    if like is not None and points.shape[0] != like.shape[0]:
-        raise ValueError(f"the batch sizes differ: {name} has {len(points)}, the other {len(like)}")
-    if points.shape[1] > MAX_POINTS:
-        raise ValueError(f"{name} has {points.shape[1]} points a cloud; the most is {MAX_POINTS}")
+    batch, size, _ = points.shape
+    if like is not None and batch != like.shape[0]:
+        raise ValueError(f"the batch sizes differ: {name} has {batch}, the other {len(like)}")
+    if size > MAX_POINTS:
+        raise ValueError(f"{name} has {size} points a cloud; the most is {MAX_POINTS}")
     wide = widen(points)
     if like is not None and wide.dtype != like.dtype:
         raise TypeError(f"{name} must be {like.dtype}, like the other cloud, not {points.dtype}")
