@@ -84,10 +84,8 @@ def sample_torch(points, count, compiled=False):
     step = torch.compile(step, dynamic=True) if compiled else step
 
     def run():
-        nearest, picks = (
-            torch.full_like(points[..., 0], torch.inf),
-            [points.new_zeros(len(points), dtype=torch.int64)],
-        )
+        nearest = torch.full_like(points[..., 0], torch.inf)
+        picks = [points.new_zeros(len(points), dtype=torch.int64)]
         for _ in range(count - 1):
             nearest, pick = step(nearest, picks[-1])
             picks.append(pick)
@@ -109,18 +107,14 @@ SAMPLE = {
 
 # These return something whose item 1 holds the indices, or a list of such with one for each cloud.
 def knn_pykdtree(queries, points, k):
-    tree, pairs = (
-        need("pykdtree.kdtree", points).KDTree,
-        list(zip(queries.numpy(), points.numpy(), strict=True)),
-    )
+    tree = need("pykdtree.kdtree", points).KDTree
+    pairs = list(zip(queries.numpy(), points.numpy(), strict=True))
     return lambda: [tree(cloud).query(some, k, sqr_dists=True) for some, cloud in pairs]
 
 
 def knn_scipy(queries, points, k):
-    tree, pairs = (
-        need("scipy.spatial", points).KDTree,
-        list(zip(queries.numpy(), points.numpy(), strict=True)),
-    )
+    tree = need("scipy.spatial", points).KDTree
+    pairs = list(zip(queries.numpy(), points.numpy(), strict=True))
 
     def search(pair, workers=1):
         return tree(pair[1], balanced_tree=False).query(pair[0], k, workers=workers)

@@ -38,13 +38,7 @@ def test_sample(race, data, contender, batch, size, count, targets):
 def test_knn(race, data, contender, batch, queries, size, k, targets):
     cloud = data.shapes(batch, max(size, queries))
     sample = rx.gather(cloud, rx.farthest_point_sample(cloud, min(size, queries)))
-    pair = (
-        (cloud, cloud)
-        if queries == size
-        else (sample, cloud)
-        if queries < size
-        else (cloud, sample)
-    )
+    pair = (sample if queries < size else cloud), (sample if size < queries else cloud)
     case = f"knn {batch} x {queries:,} in {size:,}, k {k}"
     races.knn(race, "batches", case, contender, *pair, k, pick_target(data, *targets))
 

@@ -26,10 +26,8 @@ def race_step(race, data, contender, graph):
     torch.compiler.reset()
 
     def run(case, model, loss, shapes, targets):
-        step, rows = (
-            Step(model.train(), loss, shapes, Recipe()),
-            torch.arange(len(shapes.points), device=data.device),
-        )
+        step = Step(model.train(), loss, shapes, Recipe())
+        rows = torch.arange(len(shapes.points), device=data.device)
         if graph:
             step.prepare(len(rows))
         target = pick_target(data, targets[0], targets[1 + graph])

@@ -65,10 +65,8 @@ def test_norm_relu(race, data, contender, batch, size, channels, mode):
     def theirs():
         return norm(values.flatten(0, 1)).relu_()
 
-    case, ours = (
-        f"norm_relu {batch} x {size:,}, C {channels}, {mode}",
-        partial(rx.norm_relu, values, norm),
-    )
+    case = f"norm_relu {batch} x {size:,}, C {channels}, {mode}"
+    ours = partial(rx.norm_relu, values, norm)
     races.module_against_torch(race, case, contender, norm, ours, theirs, values)
 
 

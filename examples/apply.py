@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from pipeline import pictures
-from pipeline.run import empty_folder, positive
+from pipeline.options import positive
+from pipeline.run import empty_folder
 from pipeline.user_files import Loaded, Reader, expand, output_paths, write_ply
 from torch import Tensor
 
@@ -39,8 +40,9 @@ class Job:
             )
         self.model: Any = model.to(self.device)
         self.read = Reader(self.facts["points"])
+        self.up = options.up or self.facts["up"]
         # Rolling the coordinates is the rotation that takes the files' up axis to the model's.
-        self.roll = "xyz".index(self.facts["up"]) - "xyz".index(options.up or self.facts["up"])
+        self.roll = "xyz".index(self.facts["up"]) - "xyz".index(self.up)
 
     def prepare(self, samples: list[np.ndarray]) -> Tensor:
         return torch.from_numpy(normalized(np.stack(samples))).roll(self.roll, 2).to(self.device)
@@ -59,18 +61,15 @@ def classify(job: Job) -> None:
 
 
 def segment(job: Job) -> None:
-    classes, parts_of_classes, category = (
-        job.facts["classes"],
-        job.facts["parts"],
-        job.options.category,
-    )
+    classes = job.facts["classes"]
+    parts_of_classes = job.facts["parts"]
+    category = job.options.category
     if category is not None and category not in classes:
         raise ValueError(f"--category must be one of {', '.join(classes)}, not {category}")
     outputs = output_paths(job.files, empty_folder(job.options.out))
     for batch, points in job.batches(job.files):
-        for (path, shape, sample), shares in zip(
-            batch, job.model(points).softmax(2).cpu(), strict=True
-        ):
+        predictions = job.model(points).softmax(2).cpu()
+        for (path, shape, sample), shares in zip(batch, predictions, strict=True):
             likeliest = int(np.argmax([shares[:, parts].sum() for parts in parts_of_classes]))
             label = likeliest if category is None else classes.index(category)
             parts = parts_of_classes[label]
@@ -89,10 +88,8 @@ def similar(job: Job) -> None:
         embeddings |= zip((item.path for item in batch), job.model.encode(points), strict=True)
     if not (library := [path for path in library if path in embeddings]):
         raise ValueError("none of the files to search could be read")
-    known, places = (
-        torch.stack([embeddings[path] for path in library]),
-        [path.resolve() for path in library],
-    )
+    known = torch.stack([embeddings[path] for path in library])
+    places = [path.resolve() for path in library]
 
     def panel(path: Path, note: str) -> pictures.Panel:
         title = f"{path.parent.name}/\n{path.name}\n{note}"
@@ -102,32 +99,26 @@ def similar(job: Job) -> None:
     for path in filter(embeddings.__contains__, job.files):
         distances, own = (known - embeddings[path]).norm(dim=1), path.resolve()
         order = distances.argsort(stable=True)[: job.options.top + 1].tolist()
-        matches = [(library[i], distances[i].item()) for i in order if places[i] != own][
-            : job.options.top
-        ]
+        others = [i for i in order if places[i] != own][: job.options.top]
+        matches = [(library[i], distances[i].item()) for i in others]
         print(f"{path}: {', '.join(f'{match} ({distance:.3f})' for match, distance in matches)}")
         if len(rows) < 8:
             rows.append([panel(path, "query"), *(panel(m, f"{d:.3f}") for m, d in matches[:7])])
     if rows:
-        pictures.clouds(folder / "matches.png", rows, job.options.up or job.facts["up"])
+        pictures.clouds(folder / "matches.png", rows, job.up)
 
 
 def align(job: Job) -> None:
     outputs = output_paths(job.files, empty_folder(job.options.out))
-    up = "xyz".index(job.facts["up"])
+    first, second = (("xyz".index(job.facts["up"]) + step) % 3 for step in (1, 2))
     for batch, points in job.batches(job.files):
         turns = job.model.align(points)[1].double().cpu()
-        angles = torch.atan2(
-            turns[:, (up + 2) % 3, (up + 1) % 3], turns[:, (up + 1) % 3, (up + 1) % 3]
-        )
+        angles = torch.atan2(turns[:, second, first], turns[:, first, first])
         for (path, shape, sample), angle in zip(batch, angles, strict=True):
-            turn, center = (
-                rx.rotations.about(job.options.up or job.facts["up"], angle).numpy(),
-                sample.mean(0),
-            )
-            write_ply(
-                outputs[path], shape._replace(vertices=(shape.vertices - center) @ turn.T + center)
-            )
+            turn = rx.rotations.about(job.up, angle).numpy()
+            center = sample.mean(0)
+            vertices = (shape.vertices - center) @ turn.T + center
+            write_ply(outputs[path], shape._replace(vertices=vertices))
             print(f"{path}: turned by {angle.rad2deg():.1f} degrees, in {outputs[path]}")
 
 

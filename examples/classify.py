@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 import torch.nn.functional as F
-from pipeline.recipes import CLASSIFICATION, PROTOCOLS, Recipe, turn_for_test
-from pipeline.run import Run, launch, make_parser
+from pipeline.options import add_protocol_and_recipe, make_parser
+from pipeline.recipes import CLASSIFICATION, Recipe, turn_for_test
+from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
 from pipeline.step import Loss
 from pipeline.tables import table
@@ -70,10 +71,5 @@ def main(run: Run) -> None:
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)
-    parser.add_argument(
-        "--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test"
-    )
-    parser.add_argument(
-        "--recipe", choices=CLASSIFICATION, default="paper", help="principal is more accurate"
-    )
+    add_protocol_and_recipe(parser, CLASSIFICATION)
     launch(parser, main)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline import embedding_scores as scores
+from pipeline.options import make_parser, positive
 from pipeline.recipes import EMBEDDING
-from pipeline.run import Run, launch, make_parser, positive
+from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
 from pipeline.tables import table
 from pipeline.training import train
@@ -64,18 +65,12 @@ def clustering_table(run: Run, shapes: ShapeSet) -> str:
         if run.rank > 0:
             continue
         embedded = scores.embed(model, shapes, row.aligned)
-        lines.append(
-            [
-                name,
-                "{:.3f} / {:.3f}".format(*scores.clustering(embedded, len(shapes.classes))),
-                row.papers_ami,
-                scores.invariance(model, shapes, within.folder / "invariance.png"),
-                f"{scores.svm_accuracy(embedded):.1f}",
-                None
-                if model.pose == "none"
-                else scores.alignment(model, shapes, within.folder / "alignment.png"),
-            ]
-        )
+        ami = "{:.3f} / {:.3f}".format(*scores.clustering(embedded, len(shapes.classes)))
+        invariance = scores.invariance(model, shapes, within.folder / "invariance.png")
+        svm, aligned = f"{scores.svm_accuracy(embedded):.1f}", None
+        if model.pose != "none":
+            aligned = scores.alignment(model, shapes, within.folder / "alignment.png")
+        lines.append([name, ami, row.papers_ami, invariance, svm, aligned])
     header = [
         "Table 1",
         "AMI train / test",

@@ -7,8 +7,9 @@ from typing import Any
 
 from classify import fit, hits
 from pipeline import pictures
+from pipeline.options import make_parser
 from pipeline.recipes import CLASSIFICATION, PROTOCOLS
-from pipeline.run import Run, launch, make_parser
+from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet
 from pipeline.tables import table
 from pipeline.training import History

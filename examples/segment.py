@@ -5,8 +5,9 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from pipeline import pictures
-from pipeline.recipes import PROTOCOLS, SEGMENTATION, turn_for_test
-from pipeline.run import Run, launch, make_parser
+from pipeline.options import add_protocol_and_recipe, make_parser
+from pipeline.recipes import SEGMENTATION, turn_for_test
+from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
 from pipeline.tables import table
 from pipeline.training import predict, train
@@ -101,10 +102,5 @@ def main(run: Run) -> None:
 
 if __name__ == "__main__":
     parser = make_parser(__doc__, batch_size=16)
-    parser.add_argument(
-        "--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test"
-    )
-    parser.add_argument(
-        "--recipe", choices=SEGMENTATION, default="paper", help="principal is more accurate"
-    )
+    add_protocol_and_recipe(parser, SEGMENTATION)
     launch(parser, main)

@@ -25,10 +25,8 @@ def describe_build() -> None:
 @torch.no_grad()
 def demonstrate(device: torch.device) -> None:
     torch.manual_seed(0)
-    points = torch.randn(1, 1024, 3, device=device)
-    points = (
-        points / points.abs().amax(2, keepdim=True) * points.new_tensor([0.8, 0.5, 0.3])
-    )  # a box
+    rays = torch.randn(1, 1024, 3, device=device)
+    points = rays / rays.abs().amax(2, keepdim=True) * rays.new_tensor([0.8, 0.5, 0.3])  # a box
     turned = rotations.rotate(points, rotations.random(1, device=device))
     picks = farthest_point_sample(points, 256)
     layer = nn.RIConv(0, 128, k=64, bins=4).to(device).eval()
@@ -37,21 +35,16 @@ def demonstrate(device: torch.device) -> None:
         return op(cloud, None, gather(cloud, picks), layer.weight, k=layer.k, lift=layer.lift)
 
     def milliseconds(op: Callable[..., Tensor]) -> float:
-        return 1000 * min(
-            timeit.repeat(lambda: run(op, points)[0, 0, 0].item(), number=1, repeat=10)
-        )
+        times = timeit.repeat(lambda: run(op, points)[0, 0, 0].item(), number=1, repeat=10)
+        return 1000 * min(times)
 
     out = run(riconv, points)
-    error = run(reference.riconv, points) - out
+    change, error = run(riconv, turned) - out, run(reference.riconv, points) - out
     ours, plain = milliseconds(riconv), milliseconds(reference.riconv)
-    print(
-        f"\nriconv on {device}: 1,024 points to 256 x 128 features, of up to {out.abs().max():.2f}"
-    )
-    print(f"  largest change in a rotated copy:      {(run(riconv, turned) - out).abs().max():.1e}")
+    print(f"\nriconv on {device}: 1,024 points to 256 x 128 features, up to {out.abs().max():.2f}")
+    print(f"  largest change in a rotated copy:      {change.abs().max():.1e}")
     print(f"  largest difference from plain PyTorch: {error.abs().max():.1e}")
-    print(
-        f"  {ours:.2f} ms, and {plain:.2f} ms for the plain PyTorch reference: {plain / ours:.0f}x"
-    )
+    print(f"  {ours:.2f} ms, against {plain:.2f} ms in plain PyTorch: {plain / ours:.0f}x")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import argparse
 import re
 import runpy
 import shlex
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from commands import run_example
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PYTHON_BLOCK = r"(?s)```python\n(.*?)```"
 
 
 def found(pattern):
@@ -21,27 +20,27 @@ def found(pattern):
     ]
 
 
-@pytest.mark.parametrize(("page", "code"), found(r"(?s)```python\n(.*?)```"))
+@pytest.mark.parametrize(("page", "code"), found(PYTHON_BLOCK))
 def test_python_examples(page, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile(code, page.name, "exec"), {})
 
 
-@pytest.mark.parametrize(("page", "command"), found(r"examples/(\w+\.py [^`\n#]*)"))
-def test_commands_take_the_options_shown(page, command):
-    class Parsed(Exception):
-        pass
-
-    parse = argparse.ArgumentParser.parse_args
-
-    def stop_after_parsing(parser):
-        raise Parsed(parse(parser))
-
-    with (
-        mock.patch.object(argparse.ArgumentParser, "parse_args", stop_after_parsing),
-        pytest.raises(Parsed),
-    ):
-        run_example(*shlex.split(command))
+def test_example_commands(tmp_path, monkeypatch):
+    """In the manual's order, since later ones use what earlier ones wrote. Training is brief."""
+    monkeypatch.chdir(tmp_path)
+    brief = ["--epochs", 1, "--points", 64]
+    options = {"apply.py": [], "embed.py": [*brief, "--models", "default", "--grid", 4]}
+    ran = set()
+    for page in "examples.md", "files.md":
+        text = (ROOT / "docs" / page).read_text()
+        for code in re.findall(PYTHON_BLOCK, text):
+            exec(code, {})
+        for command in re.findall(r"(?m)^python examples/(.*)", text):
+            script, *arguments = shlex.split(command)
+            run_example(script, *arguments, *options.get(script, brief))
+            ran.add(script)
+    assert ran == {script.name for script in (ROOT / "examples").glob("*.py")}
 
 
 @pytest.mark.parametrize(("page", "target"), found(r"\]\(([^)#]+)"))

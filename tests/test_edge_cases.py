@@ -105,10 +105,8 @@ def test_strides_do_not_matter(clouds, op, layout):
 
 def test_unaligned_features(device):
     groups = rx.group(surface(1, 20, torch.float32).to(device), k=8, bins=2)
-    values, lift = (
-        torch.randn(1 + 20 * 8, device=device)[1:].view(1, 20, 8),
-        rx.nn.Lift().to(device),
-    )
+    values = torch.randn(1 + 20 * 8, device=device)[1:].view(1, 20, 8)
+    lift = rx.nn.Lift().to(device)
     shifted = torch.cat([values.new_zeros(1), groups.features.flatten()])[1:].view_as(
         groups.features
     )
@@ -127,10 +125,8 @@ def test_padding_affects_nothing_and_has_no_gradient(clouds, op, deterministic):
 
 def test_queries_that_are_the_points_share_their_padding(clouds):
     lengths = torch.tensor([40, 9], device=clouds[0].device)
-    points, layer = (
-        with_nan_padding(clouds[0], lengths),
-        rx.nn.RIConv(0, 4, 6, 2).to(lengths.device),
-    )
+    points = with_nan_padding(clouds[0], lengths)
+    layer = rx.nn.RIConv(0, 4, 6, 2).to(lengths.device)
     assert_same(layer(points, None, points, lengths=lengths), layer(points, lengths=lengths))
     for knn in rx.knn, rx.reference.knn:
         assert (knn(points, points, 3, lengths=lengths)[1][1, 9:] == -1).all()
@@ -167,10 +163,8 @@ def test_coordinates_that_are_not_finite_stay_in_their_cloud(clouds, op, bad):
 
 @each_op
 def test_more_than_65535_clouds(fast_device, op):
-    a, b = (
-        surface(2, 7, torch.float32).to(fast_device),
-        surface(2, 1, torch.float32).to(fast_device),
-    )
+    a = surface(2, 7, torch.float32).to(fast_device)
+    b = surface(2, 1, torch.float32).to(fast_device)
     for got, want in zip(
         flatten(op(a.repeat(33000, 1, 1), b.repeat(33000, 1, 1))), flatten(op(a, b)), strict=True
     ):

@@ -19,10 +19,8 @@ def small(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, small):
-    folder, larger = (
-        tmp_path_factory.mktemp("runs"),
-        write_small_set(tmp_path_factory.mktemp("larger"), 5),
-    )
+    folder = tmp_path_factory.mktemp("runs")
+    larger = write_small_set(tmp_path_factory.mktemp("larger"), 5)
     run_example(
         "classify.py", *small, "--epochs", 14, "--recipe", "principal", "--out", folder / "classify"
     )

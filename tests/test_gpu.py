@@ -28,10 +28,8 @@ def test_cuda_graph(build):
 
 
 def test_capturing_the_training_step_changes_nothing_and_replays_it():
-    shapes, layer = (
-        generate(64, 1, 1).train.to(torch.device("cuda")),
-        rx.nn.RIConv(0, 8, 8, 2).cuda(),
-    )
+    shapes = generate(64, 1, 1).train.to(torch.device("cuda"))
+    layer = rx.nn.RIConv(0, 8, 8, 2).cuda()
     layers = layer, copy.deepcopy(layer)
     steps = [
         Step(each, lambda model, batch: model(batch.points).square().mean(), shapes, Recipe())

@@ -27,10 +27,8 @@ def test_matches_reference(device, dtype, axis, size, k, bins):
 @pytest.mark.parametrize("geometry", ["principal", "distances", "angles", "coordinates"])
 def test_other_geometries_on_ragged_batches(device, geometry):
     lengths, asked = torch.tensor([60, 7, 0]), torch.tensor([4, 9, 9])
-    points, queries = (
-        with_nan_padding(surface(3, 60), lengths),
-        with_nan_padding(surface(3, 9), asked),
-    )
+    points = with_nan_padding(surface(3, 60), lengths)
+    queries = with_nan_padding(surface(3, 9), asked)
     frame = rx.rotations.random(3).double() if geometry == "principal" else None
     options = dict(geometry=geometry, frame=frame, lengths=lengths, query_lengths=asked)
     assert_matches_reference("group", device, points, queries, k=12, bins=3, **options)

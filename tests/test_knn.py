@@ -59,8 +59,6 @@ def test_distances_that_are_not_finite_come_last(device, bad):
     points, queries = surface(1, 70, torch.float32), surface(1, 4, torch.float32)
     points[0, [3, 50], 0] = queries[0, 1, 0] = bad
     for k in 5, 70:
-        got, want = (
-            rx.knn(queries.to(device), points.to(device), k),
-            rx.reference.knn(queries, points, k),
-        )
+        got = rx.knn(queries.to(device), points.to(device), k)
+        want = rx.reference.knn(queries, points, k)
         torch.testing.assert_close([x.cpu() for x in got], list(want), equal_nan=True)

@@ -49,10 +49,8 @@ def test_farthest_point_sample(device, dtype, kind):
 
 @pytest.mark.parametrize(("kind", "shift"), [("uneven", 0), ("duplicates", 0), ("flat", 2000)])
 def test_chamfer(device, kind, shift):
-    a, b = (
-        awkward_cloud(kind, SIZE, torch.float32),
-        awkward_cloud(kind, 9000, torch.float32) + shift,
-    )
+    a = awkward_cloud(kind, SIZE, torch.float32)
+    b = awkward_cloud(kind, 9000, torch.float32) + shift
     distances, indices = rx.chamfer_distance(
         a.to(device), b.to(device), point_reduction="none", return_indices=True
     )
@@ -63,10 +61,8 @@ def test_chamfer(device, kind, shift):
 
 
 def test_ragged_groups_equal_those_of_a_scan(device):
-    points, lengths = (
-        torch.rand(3, SIZE, 3).to(device),
-        torch.tensor([SIZE - 9, 5, 0], device=device),
-    )
+    points = torch.rand(3, SIZE, 3).to(device)
+    lengths = torch.tensor([SIZE - 9, 5, 0], device=device)
     asked = torch.tensor([590, 600, 600], device=device)
     options = dict(k=20, bins=3, lengths=lengths)
     indexed = rx.group(points, points[:, :600], query_lengths=asked, **options)

@@ -32,9 +32,8 @@ def random_groups(width, k, bins, dtype, queries=7):
 )
 def test_matches_reference(device, dtype, training, width, k, bins):
     lift = scrambled(rx.nn.Lift(width)).to(dtype).train(training)
-    tolerance = (
-        1e-3 if width == 1 and dtype == torch.float32 else None
-    )  # w1's gradient all but cancels
+    nearly_cancels = width == 1 and dtype == torch.float32  # the first layer's gradient does
+    tolerance = 1e-3 if nearly_cancels else None
     assert_matches_reference(
         "lift_pool", device, random_groups(width, k, bins, dtype), lift, tolerance=tolerance
     )

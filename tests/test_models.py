@@ -41,10 +41,8 @@ def test_a_training_step_equals_the_references(fast_device, build, monkeypatch):
 
 @each_model
 def test_a_padded_cloud_gives_what_it_gives_alone(fast_device, build):
-    model, lengths = (
-        scrambled(build()).double().to(fast_device).eval(),
-        torch.tensor([300, 140, 11, 0]),
-    )
+    model = scrambled(build()).double().to(fast_device).eval()
+    lengths = torch.tensor([300, 140, 11, 0])
     points = with_nan_padding(surface(4, 300), lengths).to(fast_device)
     together = model(points, lengths.to(fast_device))
     assert together.isfinite().all()
@@ -88,10 +86,8 @@ def test_invariance_to_rotation_translation_and_order(fast_device, geometry):
 @pytest.mark.parametrize("keep", [(1, 1, 0), (1, 0, 0), (0, 0, 0)], ids=str)
 def test_principal_model_is_finite_on_flat_and_symmetric_shapes(fast_device, keep):
     grid = torch.cartesian_prod(*[torch.arange(5.0)] * 3)
-    points, model = (
-        torch.stack([grid, grid * torch.tensor(keep)]).to(fast_device),
-        Classifier(3, geometry="principal"),
-    )
+    points = torch.stack([grid, grid * torch.tensor(keep)]).to(fast_device)
+    model = Classifier(3, geometry="principal")
     model.to(fast_device)(points).sum().backward()
     assert (
         all(p.grad.isfinite().all() for p in model.parameters())
@@ -101,10 +97,8 @@ def test_principal_model_is_finite_on_flat_and_symmetric_shapes(fast_device, kee
 
 @pytest.mark.parametrize("preset", ["default", "paper", "baseline"])
 def test_encode_repeats(fast_device, preset):
-    model, points = (
-        Autoencoder(preset, width=16).to(fast_device).eval(),
-        surface(2, 99, torch.float32).to(fast_device),
-    )
+    model = Autoencoder(preset, width=16).to(fast_device).eval()
+    points = surface(2, 99, torch.float32).to(fast_device)
     assert torch.equal(model.encode(points), model.encode(points))
 
 

@@ -84,9 +84,7 @@ def test_bin_pool(device, pair, k, bins, channels, dtype):
 def test_riconv(device, pair, k, bins, channels, training):
     (points, lengths), (queries, asked) = pair
     features = torch.randn(*points.shape[:2], channels).double()
-    weight, lift = (
-        torch.randn(3, channels + 64, bins).double(),
-        scrambled(rx.nn.Lift()).double().train(training),
-    )
+    weight = torch.randn(3, channels + 64, bins).double()
+    lift = scrambled(rx.nn.Lift()).double().train(training)
     options = dict(k=k, lift=lift, lengths=lengths, query_lengths=asked, tolerance=1e-5)
     assert_matches_reference("riconv", device, points, features, queries, weight, **options)

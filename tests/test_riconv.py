@@ -22,10 +22,8 @@ def test_matches_reference(device, dtype, axis, lifted, channels):
         with_nan_padding(torch.randn(2, 60, channels, dtype=dtype), lengths) if channels else None
     )
     queries = with_nan_padding(surface(2, 11, dtype), asked)
-    weight, bias = (
-        torch.randn(6, channels + (64 if lifted else 4), 3, dtype=dtype),
-        torch.randn(6, dtype=dtype),
-    )
+    weight = torch.randn(6, channels + (64 if lifted else 4), 3, dtype=dtype)
+    bias = torch.randn(6, dtype=dtype)
     lift = scrambled(rx.nn.Lift()).to(dtype) if lifted else None
     options = dict(k=16, lift=lift, axis=axis, lengths=lengths, query_lengths=asked)
     tolerance = 2e-4 if dtype == torch.float32 else None
@@ -35,10 +33,8 @@ def test_matches_reference(device, dtype, axis, lifted, channels):
 
 
 def test_weight_is_laid_out_like_conv1d(fast_device):
-    points, features = (
-        surface(2, 30).to(fast_device),
-        torch.randn(2, 30, 5).double().to(fast_device),
-    )
+    points = surface(2, 30).to(fast_device)
+    features = torch.randn(2, 30, 5).double().to(fast_device)
     weight = torch.randn(7, 9, 3).double().to(fast_device)
     groups = rx.group(points, k=10, bins=3)
     pooled = torch.cat([rx.bin_pool(features, groups), rx.bin_pool(groups.features, groups)], 3)
@@ -97,10 +93,8 @@ def test_gradcheck(device):
 
 
 def test_coordinates_cost_nothing_unless_asked_for(fast_device):
-    layer, points = (
-        rx.nn.RIConv(0, 4, 6, 2).to(fast_device),
-        surface(1, 20, torch.float32).to(fast_device),
-    )
+    layer = rx.nn.RIConv(0, 4, 6, 2).to(fast_device)
+    points = surface(1, 20, torch.float32).to(fast_device)
     for asked in False, True:
         with torch.profiler.profile() as profile:
             layer(points.requires_grad_(asked)).sum().backward()

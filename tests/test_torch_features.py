@@ -237,10 +237,8 @@ def test_other_derivatives_raise_and_are_never_silently_zero(name, points):
 
 def test_no_step_reads_a_value_back():
     """Meta tensors hold no values, so anything that would wait for a GPU fails on them."""
-    points, lengths = (
-        torch.empty(3, 90, 3, device="meta"),
-        torch.empty(3, dtype=torch.int64, device="meta"),
-    )
+    points = torch.empty(3, 90, 3, device="meta")
+    lengths = torch.empty(3, dtype=torch.int64, device="meta")
     for build in MODELS.values():
         for training in True, False:
             model = build().to("meta").train(training)

@@ -86,9 +86,8 @@ def alignment(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
     first, second = (("xyz".index(shapes.up) + step) % 3 for step in (1, 2))
     left_over = rotations.rotate(applied.mT, found)[:, first]
     degrees = torch.atan2(left_over[:, second], left_over[:, first]).rad2deg()
-    near = (
-        (degrees[:, None] - torch.arange(180, device=degrees.device) + 90) % 180 - 90
-    ).abs() <= 15
+    poses = torch.arange(180, device=degrees.device)
+    near = ((degrees[:, None] - poses + 90) % 180 - 90).abs() <= 15
     agreeing = sum(near[labels == label].sum(0).max().item() for label in labels.unique())
 
     aligned, rows = rotations.rotate(turned, found), []

@@ -47,16 +47,7 @@ def read_folder(folder: Path, count: int, subset: str | None = None) -> ShapeSet
         return _read_files(_shapenet_entries(lists), _read_shapenet_text, count, "y")
     pattern = rf"{re.escape(subset or 'modelnet40')}_(train|test)\.txt"
     if lists := [f for f in files if re.fullmatch(pattern, f.name)]:
-        entries = [
-            Entry(
-                f.parent / name.rsplit("_", 1)[0] / f"{name}.txt",
-                name.rsplit("_", 1)[0],
-                "test" in f.name,
-            )
-            for f in lists
-            for name in _lines(f)
-        ]
-        return _read_files(entries, _read_modelnet_text, count, "y")
+        return _read_files(_modelnet_entries(lists), _read_modelnet_text, count, "y")
     entries = [
         Entry(f, f.parent.parent.name, f.parent.name.lower() == "test")
         for f in files
@@ -130,6 +121,16 @@ def _read_table(path: Path, count: int) -> dict[str, np.ndarray]:
     return arrays if parts is None else dict(arrays, parts=parts[:, chosen])
 
 
+def _modelnet_entries(lists: list[Path]) -> list[Entry]:
+    entries = []
+    for path in lists:
+        for name in _lines(path):
+            class_name = name.rsplit("_", 1)[0]
+            file = path.parent / class_name / f"{name}.txt"
+            entries.append(Entry(file, class_name, "test" in path.name))
+    return entries
+
+
 def _shapenet_entries(lists: list[Path]) -> list[Entry]:
     root = lists[0].parent.parent
     listing = root / "synsetoffset2category.txt"
@@ -187,9 +188,8 @@ def _read_files(entries: list[Entry], read: Reader, count: int, up: Up) -> Shape
         if labelled := [parts for _, parts in samples if parts is not None]:
             parts = np.stack(labelled).astype(np.int64)
             if segs:  # these labels start afresh in each class
-                parts = np.unique(parts + labels[:, None] * (parts.max() + 1), return_inverse=True)[
-                    1
-                ]
+                distinct = parts + labels[:, None] * (parts.max() + 1)
+                parts = np.unique(distinct, return_inverse=True)[1]
             arrays["parts"] = parts.reshape(len(entries), count)
         with atomic_writer(cached) as file:
             np.savez(file, allow_pickle=False, **arrays)

@@ -29,9 +29,8 @@ class Recipe:
 
     def augment(self, points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
         if self.stretch:
-            points = points * torch.empty_like(points[:, :1]).uniform_(
-                1 - self.stretch, 1 + self.stretch
-            )
+            factors = torch.empty_like(points[:, :1]).uniform_(1 - self.stretch, 1 + self.stretch)
+            points = points * factors
         if self.jitter:
             points = points + self.jitter * torch.randn_like(points)
         return turn(points, rotation, up)

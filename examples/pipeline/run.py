@@ -1,4 +1,4 @@
-"""A run: its command line, its folder, its device, and its place among `torchrun`'s processes."""
+"""A run: its settings, its folder, its device, and its place among `torchrun`'s processes."""
 
 import argparse
 import contextlib
@@ -19,75 +19,19 @@ from riconv_ext.checkpoint import atomic_writer
 from .generated import generate
 from .layouts import read_folder
 from .shapes import ShapeSet
-from .sources import DOWNLOADS, locate
+from .sources import locate
 
 _SETTINGS = "settings.json"
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
-    return int(text)
-
-
-def share(text: str) -> float:
-    if not 0 < float(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be between 0 and 1, not {text}")
-    return float(text)
 
 
 def empty_folder(folder: Path) -> Path:
     """A place for results that can overwrite nothing."""
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
-        hint = (
-            f", or carry on its run with --resume {folder}" if (folder / _SETTINGS).exists() else ""
-        )
+        is_run = (folder / _SETTINGS).exists()
+        hint = f", or carry on its run with --resume {folder}" if is_run else ""
         raise ValueError(f"{folder} is not empty: choose another --out{hint}")
     return folder
-
-
-def make_parser(description: str | None, batch_size: int = 32) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    add = parser.add_argument
-    add(
-        "--data",
-        help=f"a folder, an archive, or one of {', '.join(DOWNLOADS)} (default: generated shapes)",
-    )
-    add(
-        "--subset",
-        choices=["modelnet10", "modelnet40"],
-        help="which lists of ModelNet's text layout",
-    )
-    add(
-        "--up",
-        choices=list("xyz"),
-        help="the data's up axis (default: z for class folders, else y)",
-    )
-    add("--points", type=positive, help="points in each shape (default: the paper's)")
-    add("--epochs", type=positive, help="(default: the paper's, or a few on generated shapes)")
-    add(
-        "--batch-size",
-        type=positive,
-        default=batch_size,
-        help="over all processes (default: %(default)s)",
-    )
-    add(
-        "--validation",
-        type=share,
-        metavar="SHARE",
-        help="score on held-out training shapes, not the test set",
-    )
-    add("--seed", type=int, default=0)
-    add("--deterministic", action="store_true", help="the same bits on every run, on a GPU too")
-    add("--device", help="cpu or cuda (default: cuda where there is one)")
-    add("--out", help="a new folder for the results (default: a new one under runs/)")
-    add(
-        "--resume",
-        metavar="FOLDER",
-        help="carry on a run, with the settings that it was started with",
-    )
-    return parser
 
 
 @dataclass(frozen=True)
@@ -182,9 +126,7 @@ def _settings(options: argparse.Namespace) -> dict[str, object]:
 
 def _start(options: argparse.Namespace, script: str) -> Run:
     name = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if name.split(":")[0] not in ("cpu", "cuda") or (
-        name != "cpu" and not torch.cuda.is_available()
-    ):
+    if name != "cpu" and not (name.split(":")[0] == "cuda" and torch.cuda.is_available()):
         raise ValueError(f"torch has no device {name} here")
     device = torch.device(name)
     if device.type == "cuda":
@@ -210,10 +152,8 @@ def _claim_folder(options: argparse.Namespace, script: str) -> Path:
         folder = empty_folder(Path(options.out))
     else:
         Path("runs").mkdir(exist_ok=True)
-        folder = Path(
-            "runs",
-            Path(tempfile.mkdtemp("", f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-", "runs")).name,
-        )
+        prefix = f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-"
+        folder = Path("runs", Path(tempfile.mkdtemp(prefix=prefix, dir="runs")).name)
     with atomic_writer(folder / _SETTINGS) as file:
         file.write(json.dumps(dict(_settings(options), script=script), indent=2).encode())
     return folder

@@ -63,9 +63,8 @@ def locate(source: str) -> Path:
 
 def _download(url: str, checksum: str | None) -> Path:
     target = cache_folder() / url.rsplit("/", 1)[1]
-    if (
-        target.exists()
-    ):  # pooch would replace a file that differs, and the user may have put it there
+    # pooch would replace a file that differs, and the user may have put it there.
+    if target.exists():
         if checksum and pooch.file_hash(str(target)) != checksum:
             raise ValueError(
                 f"{target} has the wrong checksum: delete it, or pass its path as it is"

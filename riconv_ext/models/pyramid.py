@@ -48,19 +48,18 @@ class Pyramid:
         self.cloud = Level(points, lengths)
         self.center = centroid(points, lengths=lengths)
         self.frame = None
-        if geometry == "principal":
-            self.frame = (
-                self._shaken_frame() if training else principal_frame(points, lengths=lengths)
-            )
+        if geometry == "principal" and training:
+            self.frame = self._shaken_frame()
+        elif geometry == "principal":
+            self.frame = principal_frame(points, lengths=lengths)
         if training:
             start = self._random_indices(1)[:, 0]
         else:
             spread = (points - self.center[:, None]).square().sum(2)
             start = torch.where(is_real(points, lengths), spread, -1).argmax(1)
         count = torch.sym_min(samples, points.shape[1])
-        self.sample = gather(
-            points, farthest_point_sample(points, count, start=start, lengths=lengths)
-        )
+        picks = farthest_point_sample(points, count, start=start, lengths=lengths)
+        self.sample = gather(points, picks)
 
     def level(self, samples: int | None) -> Level:
         if samples is None:

@@ -20,9 +20,10 @@ class Dense(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         if isinstance(features, Tensor) and features.dim() == 2:
             return self.forward(features[:, None], lengths)[:, 0]
-        checks.tensor("features", features, ("B", "N", self.linear.in_features), self.linear.weight)
+        linear = self.linear
+        checks.tensor("features", features, ("B", "N", linear.in_features), linear.weight)
         lengths = checks.per_cloud("lengths", lengths, features)
-        return norm_relu(self.linear(zero_padding(features, lengths)), self.norm, lengths=lengths)
+        return norm_relu(linear(zero_padding(features, lengths)), self.norm, lengths=lengths)
 
 
 class Lift(nn.Module):
@@ -41,8 +42,7 @@ class Lift(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         if features.dim() > 3:
-            rows = self.forward(
-                features.flatten(0, -3), None if lengths is None else lengths.flatten()
-            )
+            lengths = None if lengths is None else lengths.flatten()
+            rows = self.forward(features.flatten(0, -3), lengths)
             return rows.unflatten(0, features.shape[:-2])
         return self.output(self.hidden(features, lengths), lengths)

@@ -93,10 +93,10 @@ def _chamfer_distance_backward(
     return grads
 
 
-@op(
-    *("result", "from_a", "from_b", "a_indices", "b_indices", "shares", "worst"),
-    backward=_chamfer_distance_backward,
-)
+_OUTPUTS = "result", "from_a", "from_b", "a_indices", "b_indices", "shares", "worst"
+
+
+@op(*_OUTPUTS, backward=_chamfer_distance_backward)
 def _chamfer_distance(
     a: Tensor,
     b: Tensor,
@@ -107,6 +107,7 @@ def _chamfer_distance(
     point_reduction: str,
     batch_reduction: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """`shares` and `worst` are for the backward pass: csrc/kernels.h describes them."""
     batch, directions = a.shape[0], 1 if direction == "a_to_b" else 2
     a_rows, b_rows = (batch, a.shape[1]), (batch, b.shape[1] if directions == 2 else 0)
     from_a, a_indices = native.empty(a, a_rows), native.empty(a, a_rows, torch.int64)
