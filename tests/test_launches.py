@@ -1,6 +1,7 @@
-"""A GPU's step is bound by its launches, which the emulator can count."""
+"""Launches on a GPU, seen through the emulator. A step there is bound by their number."""
 
 import ctypes
+from unittest import mock
 
 import classify
 import pytest
@@ -9,6 +10,7 @@ from builds import built_for_tests
 from pipeline.generated import generate
 from pipeline.recipes import CLASSIFICATION
 from pipeline.step import Step
+from support import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import riconv_ext as rx
@@ -49,3 +51,23 @@ def test_the_classifiers_step_has_under_200_launches(monkeypatch, name, rotation
         step(torch.arange(2), 1e-3)
     print(f"{ours.value - before} of ours and {len(theirs)} of torch's")
     assert ours.value > before and ours.value - before + len(theirs) < 200
+
+
+def test_a_gpu_launch_gets_its_device_its_stream_and_scratch(monkeypatch):
+    """The emulator plays the GPU for `launch`'s CUDA branch, which CI cannot otherwise reach."""
+
+    class OnSecondGpu(torch.Tensor):
+        is_cpu, is_cuda = False, True
+
+        def get_device(self):
+            return 1
+
+    kernel = mock.Mock(wraps=built_for_tests("emulator", False).principal_frame)
+    monkeypatch.setattr(native, "back_end", {"cuda": mock.Mock(principal_frame=kernel)}.get)
+    monkeypatch.setattr(torch.cuda, "_exchange_device", enter := mock.Mock(return_value=0))
+    monkeypatch.setattr(torch.cuda, "_maybe_exchange_device", leave := mock.Mock())
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {1: 77}.get, raising=False)
+    points = torch.rand(2, 50, 3)
+    assert_close(rx.principal_frame(points.as_subclass(OnSecondGpu)), rx.principal_frame(points))
+    assert kernel.call_args.args[4:6] == (1, 77)
+    assert (enter.call_args.args, leave.call_args.args) == ((1,), (0,))
