@@ -29,9 +29,9 @@ def test_matches_reference_on_surfaces(device, dtype, k):
 
 
 @pytest.mark.parametrize("k", [1, 2, 7, 20])
-@pytest.mark.parametrize("side", [1, 3, 12])
-def test_many_queries_for_a_few_neighbours(device, dtype, side, k):
-    queries, points = lattice(1, 301, 14, dtype), lattice(1, 900, side, dtype)
+@pytest.mark.parametrize(("size", "side"), [(70, 3), (900, 1), (900, 3), (900, 12)])
+def test_many_queries_for_a_few_neighbours(device, dtype, size, side, k):
+    queries, points = lattice(1, 301, 14, dtype), lattice(1, size, side, dtype)
     assert_matches_reference("knn", device, queries, points, k)
 
 

@@ -5,10 +5,18 @@
 // branches and fills every lane. A long list is first cut into short ones, as by quicksort.
 #pragma once
 
+#include <limits>
+
 #include "cpu/buffer.h"
 #include "cpu/partition.h"
 
 namespace rx {
+
+// The last (key, index) that a search still wants.
+template <class T>
+struct Bound {
+  Int<T> key = kNanKey<T>, index = std::numeric_limits<Int<T>>::max();
+};
 
 // How many points a guessed radius should admit.
 RX_SHARED double wanted_count(int64_t k) { return k + 1.5 * std::sqrt(double(k)) + 4; }

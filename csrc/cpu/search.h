@@ -13,26 +13,8 @@
 
 namespace rx {
 
-constexpr int kMostInPackets = 20;  // neighbours
-
-// Calls make_writer()(query, neighbours) for each point of `queries`, with a writer to each range.
-template <class T, class MakeWriter>
-void search_tree(const Tree<T>& tree, const T* xyz, const Tree<T>& queries, int64_t k, int threads,
-                 MakeWriter make_writer) {
-  const auto leaves = queries.leaves();
-  parallel_ranges(threads, leaves.size(), 2, [&](int64_t begin, int64_t end) {
-    auto write = make_writer();
-    const auto ask = [&](auto searcher) {
-      for (int64_t l = begin; l < end; ++l) searcher(queries, leaves[l], write);
-    };
-    if (k == 1)
-      ask(PacketSearcher<T, true>(tree, k));
-    else if (k <= kMostInPackets)
-      ask(PacketSearcher<T, false>(tree, k));
-    else
-      ask(RadiusSearcher<T>(tree, xyz, k));
-  });
-}
+// The largest k for which a Packet is the faster, through a Tree and without one.
+constexpr int kMostInPackets = 20, kMostInBlindPackets = 5;
 
 // The trees of two clouds, or of one that is both.
 template <class T>
@@ -55,6 +37,50 @@ class TreePair {
   std::optional<Tree<T>> trees_[2];
 };
 
+// Calls make_writer()(query, neighbours) for each point of `queries`, with a writer to each range.
+template <class T, class MakeWriter>
+void search_tree(const Tree<T>& tree, const T* xyz, const Tree<T>& queries, int64_t k, int threads,
+                 MakeWriter make_writer) {
+  const auto leaves = queries.leaves();
+  parallel_ranges(threads, leaves.size(), 2, [&](int64_t begin, int64_t end) {
+    auto write = make_writer();
+    const auto ask = [&](auto searcher) {
+      for (int64_t l = begin; l < end; ++l) searcher(queries, leaves[l], write);
+    };
+    if (k <= kMostInPackets)
+      ask(PacketSearcher<T>(tree, k));
+    else
+      ask(RadiusSearcher<T>(tree, xyz, k));
+  });
+}
+
+// The same for cloud b's first `count` queries, each of which looks at every point.
+template <class T, class MakeWriter>
+void search_all(const Search<T>& search, int64_t b, int64_t count, int64_t k, int threads,
+                MakeWriter make_writer) {
+  const int64_t size = search.points.length(b), grain = 32768 / (size + 32 * k);
+  const Columns<T> points(search.points, b, ScanSearcher<T>::kStep, not_a_number<T>());
+  constexpr int64_t W = kLanes<T>, kRun = Packet<T>::kMostOffered;
+  if (k > kMostInBlindPackets || count < 2 * W)
+    return parallel_ranges(threads, count, grain, [&](int64_t begin, int64_t end) {
+      ScanSearcher<T> nearest(points, size, k);
+      auto write = make_writer();
+      for (int64_t q = begin; q < end; ++q) write(q, nearest(search.queries.point(b, q)));
+    });
+  parallel_ranges(threads, ceil_div(count, W), grain / W, [&](int64_t begin, int64_t end) {
+    Packet<T> packet(k);
+    auto write = make_writer();
+    const auto offer_all = [&] {
+      for (int64_t first = 0; first < size; first += kRun)
+        packet.offer(points.view().from(first), lesser(kRun, size - first),
+                     [=](int i) { return first + i; });
+    };
+    packet.answer(
+        begin * W, lesser(end * W, count), [&](int64_t q) { return search.queries.point(b, q); },
+        offer_all, write);
+  });
+}
+
 // A tree costs about 64 scans to build, and then a query costs as much as scanning `even` points.
 RX_SHARED bool tree_pays(int64_t queries, int64_t points, int64_t k) {
   const int64_t even = (k <= kMostInPackets ? 64 : 512) + 24 * k;
@@ -68,20 +94,16 @@ void search_neighbors(const Context& context, const Search<T>& search, MakeWrite
   parallel_clouds(context.threads, search.batch, [&](int64_t b, int threads) {
     const int64_t size = search.points.length(b), k = lesser(search.k, size);
     const int64_t queries = size ? search.queries.length(b) : 0;
+    const auto make_own_writer = [&] {
+      return [b, write = make_writer()](int64_t q, Candidates<Int<T>>& found) mutable {
+        write(b, q, found);
+      };
+    };
     if (tree_pays(queries, size, k)) {
       const TreePair<T> trees(search.points, search.queries, b, threads);
-      search_tree(trees[0], search.points.of(b), trees[1], k, threads, [&] {
-        return [b, write = make_writer()](int64_t q, Candidates<Int<T>>& found) mutable {
-          write(b, q, found);
-        };
-      });
+      search_tree(trees[0], search.points.of(b), trees[1], k, threads, make_own_writer);
     } else if (queries > 0) {
-      const Columns<T> points(search.points, b, ScanSearcher<T>::kStep, not_a_number<T>());
-      parallel_ranges(threads, queries, 32768 / (size + 32 * k), [&](int64_t begin, int64_t end) {
-        ScanSearcher<T> nearest(points, size, k);
-        auto write = make_writer();
-        for (int64_t q = begin; q < end; ++q) write(b, q, nearest(search.queries.point(b, q)));
-      });
+      search_all(search, b, queries, k, threads, make_own_writer);
     }
     if (queries == search.queries.size) return;
     auto write = make_writer();

@@ -1,65 +1,37 @@
-// A few neighbours in a Tree, for a packet of nearby queries at once: one in each lane.
-//
-// The packet walks the tree once, and opens a child that any lane could gain from. A leaf's points
-// are broadcast one by one, and each is inserted into every lane's sorted list without a branch.
-// That costs k steps for each point that any lane takes, so it suits a small k.
+// A few neighbours in a Tree. A Packet of nearby queries walks it once, and opens each child that
+// any lane could gain from.
 #pragma once
 
-#include <algorithm>
-
-#include "cpu/candidates.h"
+#include "cpu/packet.h"
 #include "cpu/tree.h"
 
 namespace rx {
 
-template <class T, bool kNearestOnly>
+template <class T>
 class PacketSearcher {
  public:
   using I = Int<T>;
 
   PacketSearcher(const Tree<T>& tree, int64_t k)
-      : tree_(tree), k_(k), lists_(k), found_(greater<int64_t>(k, Tree<T>::kLeaf)) {}
+      : tree_(tree), packet_(k), order_(Tree<T>::kLeaf) {}
 
   // Calls write(query, neighbours) for each point in a leaf of the queries' tree.
   template <class Write>
-  void operator()(const Tree<T>& queries, typename Tree<T>::Leaf leaf, Write& write) {
+  void operator()(const Tree<T>& queries, const typename Tree<T>::Leaf& leaf, Write& write) {
     const auto points = queries.view().from(leaf.first);
-    I order[Tree<T>::kLeaf];
     arrange(points, leaf.size, leaf.box);
-    std::copy_n(found_.indices.get(), leaf.size, order);
-    for (int first = 0; first < leaf.size; first += W) {
-      const int count = lesser(W, leaf.size - first);
-      for (int lane = 0; lane < W; ++lane) {
-        const Vec3<T> query = points.point(order[first + lesser(lane, count - 1)]);
-        queries_.x[lane] = query.x, queries_.y[lane] = query.y, queries_.z[lane] = query.z;
-      }
-      search();
-      for (int lane = 0; lane < count; ++lane) {
-        I *const keys = found_.keys.get(), *const indices = found_.indices.get();
-        for (int j = 0; j < k(); ++j)
-          keys[j] = lists_[j].key[lane], indices[j] = lists_[j].index[lane];
-        found_.size = k();
-        write(queries.indices()[leaf.first + order[first + lane]], found_);
-      }
-    }
+    const I *order = order_.indices.get(), *indices = queries.indices() + leaf.first;
+    packet_.answer(
+        0, leaf.size, [&](int i) { return points.point(order[i]); }, [&] { search(); },
+        [&](int i, Candidates<I>& found) { write(indices[order[i]], found); });
   }
 
  private:
   using Node = typename Tree<T>::Node;
   static constexpr int W = kLanes<T>, kFan = Tree<T>::kFan;
+  static_assert(Tree<T>::kLeaf <= Packet<T>::kMostOffered);
 
-  // A (key, index) in each lane.
-  struct Entries {
-    Vec<I> key, index;
-
-    // A true comparison is -1, which turns "less" into "less or equal".
-    RX_SHARED Vec<I> precede(const Entries& o) const { return key + (index < o.index) < o.key; }
-  };
-
-  RX_SHARED int k() const { return kNearestOnly ? 1 : k_; }
-  RX_SHARED Entries& last() const { return lists_[k() - 1]; }
-
-  // Leaves found_ listing a leaf's points along a U: up one half of its box and down the other. A
+  // Leaves order_ listing a leaf's points along a U: up one half of its box and down the other. A
   // run of them is then a compact packet.
   void arrange(typename Columns<T>::View points, int size, const Box<T>& box) {
     const Vec3<T> sides = box.high - box.low;
@@ -69,22 +41,20 @@ class PacketSearcher {
     for (int i = 0; i < size; i += W) {
       const Vec3<Vec<T>> p = points.points(i);
       const Vec<T> along = p[next] - box.low[next];
-      store(&found_.keys[i],
+      store(&order_.keys[i],
             distance_keys<T>(p[longest] < middle ? along : 2 * sides[next] - along));
-      store(&found_.indices[i], lane_numbers<I>() + i);
+      store(&order_.indices[i], lane_numbers<I>() + i);
     }
-    found_.size = size;
-    found_.keep_least(size);
+    order_.size = size;
+    order_.keep_least(size);
   }
 
   void search() {
     // A NaN query may spoil the box, but then its lane's bound shuts nothing out.
-    const Box<T> box = box_of_lanes<T>(queries_, queries_);
+    const Box<T> box = box_of_lanes<T>(packet_.queries(), packet_.queries());
     box_ = {splat(box.low), splat(box.high)};
-    center_ = (box_.low + box_.high) * splat<T>(0.5);
-    const Bound<T> none;
-    std::fill_n(lists_.get(), k(), Entries{splat(none.key), splat(none.index)});
-    widest_ = splat(none.key);
+    center_ = splat((box.low + box.high) * T(0.5));
+    widest_ = splat(Bound<T>{}.key);
     open(tree_.node(0));
   }
 
@@ -98,10 +68,10 @@ class PacketSearcher {
       store(gaps + c, Vec<I>(squared_distance(node.boxes(c), box_)));
     }
     for (int c = 0; c < kFan; c += W) {
-      const Entries own{load(keys + c), load(node.lowest + c)};
+      const Entries<I> own{load(keys + c), load(node.lowest + c)};
       Vec<I> place{};
       for (int j = 0; j < kFan; ++j)
-        place -= Entries{splat(keys[j]), splat(node.lowest[j])}.precede(own);
+        place -= Entries<I>{splat(keys[j]), splat(node.lowest[j])}.precede(own);
       store(places + c, place);
     }
     for (int c = 0; c < kFan; ++c) children[places[c]] = c, sorted_gaps[places[c]] = gaps[c];
@@ -110,9 +80,10 @@ class PacketSearcher {
       if (!left) return;
       const int c = children[__builtin_ctz(left)];
       const Box<Vec<T>> box{splat(node.box(c).low), splat(node.box(c).high)};
-      const Entries best{Vec<I>(squared_distance(box, Box<Vec<T>>{queries_, queries_})),
-                         splat(node.lowest[c])};
-      if (!bits_of(best.precede(last()))) continue;
+      const Entries<I> best{
+          Vec<I>(squared_distance(box, Box<Vec<T>>{packet_.queries(), packet_.queries()})),
+          splat(node.lowest[c])};
+      if (!bits_of(best.precede(packet_.bound()))) continue;
       if (node.size[c] > Tree<T>::kLeaf)
         open(tree_.node(node.first[c]));
       else
@@ -121,53 +92,17 @@ class PacketSearcher {
   }
 
   RX_SHARED void scan(int64_t first, int size) {
-    const auto points = tree_.view();
-    const auto queries = queries_;
-    const auto entries_of = [&, indices = tree_.indices()](int64_t i) {
-      return Entries{distance_keys<T>(squared_distance(splat(points.point(i)), queries)),
-                     splat(indices[i])};
-    };
-    Entries bound = last();
-    if constexpr (kNearestOnly) {
-      for (int i = 0; i < size; ++i) {
-        const Entries next = entries_of(first + i);
-        bound = {lesser(next.key, bound.key), next.precede(bound) ? next.index : bound.index};
-      }
-      last() = bound;
-    } else {
-      Vec<I> keys[Tree<T>::kLeaf];
-      uint32_t wanted = 0;
-#pragma GCC unroll 2
-      for (int i = size - 1; i >= 0; --i) {
-        keys[i] = entries_of(first + i).key;
-        wanted = 2 * wanted + (bits_of(keys[i] > bound.key) < low_bits(W));
-      }
-      for (; wanted; wanted &= wanted - 1) {
-        const int i = __builtin_ctz(wanted);
-        insert({keys[i], splat(tree_.indices()[first + i])});
-      }
-    }
-    widest_ = splat(lane_max(last().key));
-  }
-
-  RX_SHARED void insert(const Entries next) {
-    Entries* const lists = lists_.get();
-    Entries carried = next;
-    for (int j = 0, size = k(); j < size; ++j) {
-      const Entries own = lists[j];
-      const Vec<I> moves = next.precede(own);
-      lists[j] = {lesser(carried.key, own.key), moves ? carried.index : own.index};
-      carried = {greater(next.key, own.key), moves ? own.index : next.index};
-    }
+    const I* const indices = tree_.indices() + first;
+    packet_.offer(tree_.view().from(first), size, [=](int i) { return indices[i]; });
+    widest_ = splat(lane_max(packet_.bound().key));
   }
 
   const Tree<T>& tree_;
-  int k_;
-  Vec3<Vec<T>> queries_, center_;
+  Packet<T> packet_;
+  Candidates<I> order_;
+  Vec3<Vec<T>> center_;
   Box<Vec<T>> box_;
   Vec<I> widest_;  // the largest of the lanes' bounds
-  Buffer<Entries> lists_;
-  Candidates<I> found_;
 };
 
 }  // namespace rx

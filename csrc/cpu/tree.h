@@ -8,18 +8,11 @@
 #pragma once
 
 #include <atomic>
-#include <limits>
 #include <vector>
 
 #include "cpu/buffer.h"
 
 namespace rx {
-
-// The last (key, index) that a search still wants.
-template <class T>
-struct Bound {
-  Int<T> key = kNanKey<T>, index = std::numeric_limits<Int<T>>::max();
-};
 
 template <class T>
 class Tree {
