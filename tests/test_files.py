@@ -167,6 +167,7 @@ def test_empty_and_wrong_files(tmp_path, suffix, contents):
         ("a.csv", "".join(f"{i},0.5,2,3\n" for i in range(9)), "header line"),
         ("a.xyz", text().encode("utf-16"), "not UTF-8"),
         ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 9\n", "truncated"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 /2 3\nf 1 2 3\n", "not a .obj file"),
         ("a.step", "solid", "suffix"),
     ],
 )

@@ -55,7 +55,7 @@ def _geometry_of_obj(text: str) -> str:
     text = "\n" + text.replace(" \\\n", " ").replace("\\\n", " ")
     vertices = "".join(re.findall(r"\nv(?: \S+){1,3}", text))
     faces = re.sub(r"/\S*", "", "".join(re.findall(r"\nf .*", text)))
-    if " -" not in faces and " 0" not in faces:
+    if not re.search(r" (?![1-9]\d*(?:\s|$))", faces):  # every index is already a positive number
         return f"{vertices}{faces}\n"
     absolute, count = [], 0
     for line in text.splitlines():
