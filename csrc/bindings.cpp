@@ -88,6 +88,7 @@ PYBIND11_MODULE(kernels, module) {
   module.def("describe_build", describe_build);
   module.def("instruction_sets", instruction_sets);
   module.def("prefer_huge_pages", prefer_huge_pages);
+  module.attr("contract") = kContract;
   module.attr("large_bytes") = kLargeBytes;
   module.attr("lift_sizes") = py::make_tuple(kHidden, kLifted, kMaxLiftWidth, kMaxLiftSlots);
 }

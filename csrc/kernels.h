@@ -12,6 +12,10 @@
 
 namespace rx {
 
+// Raise it with any change to these structs, here and in native.py: in a checkout, Python's sources
+// may be newer than the installed kernels.
+constexpr int kContract = 2;
+
 // Each point's distance starts at infinity and falls to squared_distance(point, sample) where that
 // is less (so never to NaN); a sample's own becomes -1. The next sample has the largest, then the
 // lowest index. Slots past a cloud's length hold -1.

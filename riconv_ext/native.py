@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 _PACKAGE = "riconv_ext_native"
+_CONTRACT = 2  # kContract in csrc/kernels.h
 
 
 def is_built(name: str) -> bool:
@@ -21,7 +22,13 @@ def is_built(name: str) -> bool:
 def back_end(name: str) -> ModuleType:
     """The kernels for "cuda", or for one of `instruction_sets()`."""
     if is_built(name):
-        return importlib.import_module(f"{_PACKAGE}.{name}.kernels")
+        kernels = importlib.import_module(f"{_PACKAGE}.{name}.kernels")
+        if getattr(kernels, "contract", None) != _CONTRACT:
+            raise ImportError(
+                "riconv_ext's kernels were built from another version of it: run `pip install .` "
+                "in its checkout again."
+            )
+        return kernels
     if name == "cuda":
         raise RuntimeError(
             "riconv_ext was built without CUDA. Put nvcc on PATH (or set RICONV_EXT_CUDA=1 to "

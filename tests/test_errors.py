@@ -66,6 +66,12 @@ def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
         native.back_end.__wrapped__("cuda")
 
 
+def test_a_stale_build_says_how_to_rebuild(monkeypatch):
+    monkeypatch.setattr(native.back_end("baseline"), "contract", 0)
+    with pytest.raises(ImportError, match=r"another version.*pip install"):
+        native.back_end.__wrapped__("baseline")
+
+
 @pytest.mark.skipif(not native.is_built("cuda"), reason="built without CUDA")
 def test_a_failed_launch_is_an_exception():
     no_such_gpu, out = 999, torch.empty(2, 4, dtype=torch.int64)
