@@ -34,6 +34,12 @@ def test_dense_max(device, dtype, training):
     assert_matches_reference("dense_max", device, values, layer, lengths=lengths)
 
 
+def test_dense_max_far_from_centred(device):
+    values, lengths = torch.randn(3, 500, 3) + 1000, torch.tensor([500, 77, 0])
+    layer = scrambled(rx.nn.Dense(3, 16))
+    assert_matches_reference("dense_max", device, values, layer, lengths=lengths, tolerance=1e-3)
+
+
 def test_dense_max_over_several_slabs(fast_device):
     layer = scrambled(rx.nn.Dense(8, 1024)).double()
     assert_matches_reference("dense_max", fast_device, torch.randn(5, 1000, 8).double(), layer)

@@ -99,6 +99,39 @@ def test_headers_that_trip_readers(tmp_path):
     assert np.array_equal(load(tmp_path, "survey.ply", text(head=header)), POINTS)
 
 
+PLY_START = "ply\nformat {} 1.0\nelement vertex {}\n" + "".join(
+    f"property float {axis}\n" for axis in "xyz"
+)
+
+
+@pytest.mark.parametrize("kind", ["obj", "off", "ascii", "binary_little_endian"])
+@pytest.mark.parametrize(
+    ("outline", "area"),
+    [([(2, 1), (1, 1), (1, 2), (0, 2), (0, 0), (2, 0)], 3), ([(3, 0), (1, 1), (0, 3), (0, 0)], 3)],
+    ids=["L", "dart"],
+)
+def test_a_concave_face_is_sampled_inside_itself(tmp_path, kind, outline, area):
+    size, corners = len(outline), np.insert(np.float32(outline), 1, 7, axis=1)
+    rows = [" ".join(map(str, corner)) for corner in corners]
+    listed = "\n".join([*rows, " ".join(map(str, [size, *range(size)])), ""]).encode()
+    face = "element face 1\nproperty list uchar int vertex_indices\nend_header\n"
+    ply = (PLY_START.format(kind, size) + face).encode()
+    name, contents = {
+        "obj": ("a.obj", "\nv ".join(["", *rows]) + "\nf " + " ".join(map(str, range(-size, 0)))),
+        "off": ("a.off", f"OFF\n{size} 1 0\n".encode() + listed),
+        "ascii": ("a.ply", ply + listed),
+    }.get(
+        kind, ("a.ply", ply + corners.tobytes() + bytes([size]) + np.int32(range(size)).tobytes())
+    )
+    x, _, z = load(tmp_path, name, contents, 4000).T
+    assert not ((x > 1) & (z > 1)).any()
+    assert ((x < 1) & (z < 1)).mean() == pytest.approx(1 / area, abs=0.03)
+
+
+def test_a_quoted_field_may_hold_the_separator(tmp_path):
+    assert load(tmp_path, "a.csv", 'name,x,y,z\n"tree, big",1,2,3\n').tolist() == [[1, 2, 3]]
+
+
 def test_obj_indices_count_back_from_their_face(tmp_path):
     triangle = "v 0 0 {z}\nv 1 0 {z}\nv 0 1 {z}\nusemtl m{z}\nf -3/1 -2/1 -1/1\n"
     contents = triangle.format(z=0) + triangle.format(z=5)
@@ -166,7 +199,11 @@ def test_empty_and_wrong_files(tmp_path, suffix, contents):
         ("a.xyz", text() + "1 nan 3\n", "line 5"),
         ("a.csv", "".join(f"{i},0.5,2,3\n" for i in range(9)), "header line"),
         ("a.xyz", text().encode("utf-16"), "not UTF-8"),
-        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 9\n", "truncated"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 9\n", "counts from 1"),
+        ("a.csv", "name,x,y,z\n#1,1,2,3\nA,4,5,6\n", "line 2 may be a comment or a point"),
+        ("a.csv", "0,1,2\n0.5,1.5,2.5\n", "may number the columns"),
+        ("a.pts", "1\n1 2 3\n4 5 6\n", "(?<!truncated: )it promises 1 points and has 2"),
+        ("a.ply", f"{PLY_START.format('ascii', 1)}end_header\n1 2 3\n4 5 6\n", "only 1 lines"),
         ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 /2 3\nf 1 2 3\n", "not a .obj file"),
         ("a.step", "solid", "suffix"),
     ],

@@ -12,9 +12,9 @@ def test_matches_reference(device, dtype, channels, shape):
     assert_matches_reference("gather", device, torch.randn(3, 20, channels, dtype=dtype), indices)
 
 
-@pytest.mark.parametrize("kind", [torch.uint8, torch.int16, torch.int64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", [torch.bool, torch.int16, torch.int64, torch.bfloat16], ids=str)
 def test_any_dtype_at_any_alignment(device, kind):
-    values = torch.randint(100, (2 * 9 * 16 + 1,)).to(device, kind)[1:].view(2, 9, 16)
+    values = torch.randint(3, (2 * 9 * 16 + 1,)).to(device, kind)[1:].view(2, 9, 16)
     indices = torch.randint(-1, 9, (2, 7), dtype=torch.int32, device=device)
     picked = rx.gather(values, indices)
     assert picked.dtype == kind and torch.equal(picked, rx.reference.gather(values, indices.long()))

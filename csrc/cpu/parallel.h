@@ -34,7 +34,8 @@ void parallel_for(int threads, int64_t count, Body body) {
         const int s = (thread + step) % threads;
         const int64_t begin = ceil_div(count * s, threads),
                       end = ceil_div(count * (s + 1), threads);
-        for (int64_t i; begin < end && (i = begin + shares[s].taken++) < end;) body(i);
+        std::atomic<int64_t>& taken = shares[s].taken;  // read first, since most will have run out
+        for (int64_t i; begin + taken < end && (i = begin + taken++) < end;) body(i);
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();

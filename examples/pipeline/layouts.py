@@ -20,6 +20,7 @@ from .shapes import ShapeSet, Split
 from .sources import cache_folder, fingerprint
 
 Reader = Callable[[Path, int], tuple[np.ndarray, np.ndarray | None]]  # to points and their parts
+_SAMPLING = 2  # raise it when a file would give other points, so that cached ones are not used
 
 
 class Entry(NamedTuple):
@@ -173,9 +174,8 @@ def _read_files(entries: list[Entry], read: Reader, count: int, up: Up) -> Shape
     if segs and len(segs) < len(entries):
         bare = next(entry.path for entry in entries if not entry.path.with_suffix(".seg").exists())
         raise ValueError(f"{bare} has no .seg file, though other shapes do")
-    key = fingerprint(
-        [*(entry.path for entry in entries), *segs], count, [entry[1:] for entry in entries]
-    )
+    files = [*(entry.path for entry in entries), *segs]
+    key = fingerprint(files, count, [entry[1:] for entry in entries], _SAMPLING)
     cached = cache_folder() / f"samples-{key}.npz"
     if not cached.exists():
         samples = [read(entry.path, count) for entry in tqdm(entries, "reading", disable=None)]

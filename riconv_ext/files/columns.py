@@ -1,5 +1,6 @@
 """Points as text columns. NumPy reads the table; this finds its start, and x, y and z."""
 
+import csv
 import itertools
 import re
 from collections.abc import Iterator
@@ -59,6 +60,8 @@ def read_columns(data: bytes) -> Shape:
         below = (line for line in _numbered(lines) if line.number >= first.number)
         return [line for line in below if not _COMMENT.match(line.text)]
 
+    if header and b"#" in data:
+        _refuse_rows_like_comments(lines, separator, header)
     rows = [text.strip(" ") for text in lines[first.number - 1 :] if text.strip(_FILLER)]
     text = "\n".join(rows)
     if "#" in text or "//" in text:
@@ -66,6 +69,11 @@ def read_columns(data: bytes) -> Shape:
     if len(_fields(rows[-1], separator)) < width and not data.endswith((b"\n", b"\r")):
         raise Fault(f"it is truncated: line {numbered_rows()[-1].number} stops short")
 
+    if not header and first.fields(separator) == list(map(str, range(width))) and "." in text:
+        raise Fault(
+            f"line {first.number} may number the columns, as pandas does, or be a point; name the "
+            "columns x, y and z"
+        )
     columns = _choose_columns(header, first, separator)
     if separator != "," and "." not in text:
         rows = _with_decimal_points(text).split("\n")
@@ -77,7 +85,8 @@ def read_columns(data: bytes) -> Shape:
 
     count = preamble[-1].text.strip(_FILLER) if preamble else ""
     if count.isdecimal() and int(count) != len(points):
-        raise Fault(f"it is truncated: it promises {count} points and has {len(points)}")
+        cause = "it is truncated: " * (int(count) > len(points))
+        raise Fault(f"{cause}it promises {count} points and has {len(points)}")
     guessed = columns == _FIRST_THREE and width > 3 and (header is None or header.width != width)
     if guessed and len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
         raise Fault("its first column counts the rows; add a header line that names every column")
@@ -90,7 +99,9 @@ def _numbered(lines: list[str]) -> Iterator[_Line]:
 
 
 def _fields(text: str, separator: str | None) -> list[str]:
-    return [field.strip().strip('"') for field in text.rstrip(separator).split(separator)]
+    text = text.rstrip(separator)
+    fields = next(csv.reader([text], delimiter=separator)) if separator else text.split()
+    return [field.strip().strip('"') for field in fields]
 
 
 def _find_table(lines: list[_Line]) -> tuple[int, str | None, _Header | None]:
@@ -145,6 +156,12 @@ def _refuse_damaged_rows(
         below_header = header and line.number > header.number and numbers and len(fields) > 1
         if (like_a_row or below_header) and not _COMMENT.match(line.text):
             raise line.fault()
+
+
+def _refuse_rows_like_comments(lines: list[str], separator: str | None, header: _Header) -> None:
+    for number, text in enumerate(lines[header.number :], header.number + 1):
+        if re.match(r"#\w", text) and _Line(number, text).has_numbers(separator, header.columns):
+            raise Fault(f"line {number} may be a comment or a point; quote its # or delete it")
 
 
 def _with_decimal_points(text: str) -> str:

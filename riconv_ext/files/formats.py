@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,8 @@ def load_points(
     Raises:
         ValueError: the file is empty, truncated or of another kind. The message names it.
     """
+    if isinstance(count, bool) or not isinstance(count, Integral | None):
+        raise TypeError(f"count must be an int or None, not {count!r}")
     if count is not None and count < 1:
         raise ValueError(f"count must be at least 1, not {count}")
     shape = read_shape(path)
@@ -64,7 +67,7 @@ def _checked(shape: Shape) -> Shape:
         raise Fault(f"point {finite.argmin() // 3 + 1} has a coordinate that is not finite")
     if faces is None or len(faces) == 0:
         return Shape(vertices)
-    if faces.min() < 0 or faces.max() >= len(vertices):
+    if not shape.has_sound_faces():
         raise Fault(f"a face refers to a vertex that is not among its {len(vertices)}")
     triangles = (vertices[some.T] for some in (faces[:64], faces))  # the first few seldom fail
     has_area = any(np.cross(b - a, c - a).any() for a, b, c in triangles)

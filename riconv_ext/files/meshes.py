@@ -2,15 +2,18 @@
 
 import io
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from .polygons import triangulate
 from .shape import Fault, Shape
 
 _OPTIONS: dict[str, Any] = dict(
     process=False, skip_materials=True, maintain_order=True, fix_texture=False
 )
+_OFF_HEADER = re.compile(r"OFF\s*(\d+) (\d+).*\n")
 
 
 def read_mesh(data: bytes, kind: str) -> Shape:
@@ -24,14 +27,48 @@ def read_mesh(data: bytes, kind: str) -> Shape:
         elif kind == "ply":  # "float" would round away digits that the text has
             text = re.sub(r"property float(?:32)? ([xyz])\n", r"property double \1\n", text)
         data = text.encode()
-    scene = trimesh.load_scene(io.BytesIO(data), file_type=kind, **_OPTIONS)
+    try:
+        scene = trimesh.load_scene(io.BytesIO(data), file_type=kind, **_OPTIONS)
+    except (IndexError, ValueError) as error:
+        if kind == "obj" and isinstance(error, IndexError):
+            raise Fault("a face refers to a vertex that it lacks; OBJ counts from 1") from error
+        if "unexpected length" in str(error):
+            raise Fault(
+                "it is truncated, or has bytes after its data, or mixes faces of different sizes, "
+                "which only a text PLY may"
+            ) from error
+        raise
     vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
     for body in scene.geometry.values():
         if len(getattr(body, "faces", ())):
             faces.append(body.faces + count)
         vertices.append(body.vertices)
         count += len(body.vertices)
-    return Shape(np.concatenate(vertices), np.concatenate(faces))
+    shape = Shape(np.concatenate(vertices), np.concatenate(faces))
+    if kind == "stl" or not shape.has_sound_faces():
+        return shape
+    clipped = triangulate(shape.vertices, _polygons(kind, text or "", body, len(faces[-1])))
+    return shape if clipped is None else Shape(shape.vertices, clipped)
+
+
+def _polygons(kind: str, text: str, mesh: Any, triangles: int) -> Iterable[Sequence[int]]:
+    """The file's own faces, or none if they are those triangles already."""
+    if kind == "ply":
+        element = mesh.metadata["_ply_raw"]["face"]
+        if element["length"] == triangles:
+            return []
+        lists = element["data"][
+            next(name for name in element["properties"] if "vertex_ind" in name)
+        ]
+        return lists if text else lists["f1"]  # binary lists come with their counts
+    if kind == "obj":
+        lines = re.findall(r"\nf (.*)", text) if text.count("\nf ") != triangles else []
+        return [[int(index) - 1 for index in line.split()] for line in lines]
+    header = _OFF_HEADER.search(text)
+    if not header or int(header[2]) == triangles:
+        return []
+    rows = map(str.split, text[header.end() :].splitlines()[int(header[1]) :][: int(header[2])])
+    return [[int(index) for index in row[1 : 1 + int(row[0])]] for row in rows]
 
 
 def _as_text(data: bytes, kind: str) -> str | None:
@@ -72,7 +109,7 @@ def _check_whole(text: str, kind: str) -> None:
         raise Fault('it is truncated, or is not an STL file: it does not end with "endsolid"')
     if kind == "obj" and last[0] in ("v", "f") and len(last) < 4:
         raise Fault("it is truncated: its last line stops short")
-    if kind == "off" and (header := re.search(r"OFF\s*(\d+) (\d+).*\n", text)):
+    if kind == "off" and (header := _OFF_HEADER.search(text)):
         promised, has_faces = int(header[1]) + int(header[2]), int(header[2]) > 0
     elif kind == "ply" and (header := re.search(r"(?s)ply\n.*?end_header\n", text)):
         elements = re.findall(r"(?m)^element (\w+) ([1-9]\d*)", header[0])
@@ -84,5 +121,7 @@ def _check_whole(text: str, kind: str) -> None:
         return
     if (found := text.count("\n", header.end())) < promised:
         raise Fault(f"it is truncated: its header promises {promised} lines and it has {found}")
+    if kind == "ply" and found > promised:
+        raise Fault(f"its header promises only {promised} lines and it has {found}")
     if has_faces and len(last) <= int(last[0]):
         raise Fault("it is truncated: its last face stops short")

@@ -14,6 +14,13 @@ class Shape(NamedTuple):
     vertices: np.ndarray  # [N, 3], float64, in the file's coordinates and order
     faces: np.ndarray | None = None  # [F, 3] for a mesh
 
+    def has_sound_faces(self) -> bool:
+        """Whether it has faces, and every corner of them is one of its vertices."""
+        faces = self.faces
+        if faces is None or len(faces) == 0:
+            return False
+        return bool(faces.min() >= 0 and faces.max() < len(self.vertices))
+
     def sample(self, count: int) -> np.ndarray:
         """`count` points, the same on every call: a mesh's by area, or some of a cloud's."""
         if self.faces is None:

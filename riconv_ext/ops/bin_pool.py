@@ -42,9 +42,9 @@ def check_slots(groups: Groups) -> tuple[Tensor, Tensor]:
     if not isinstance(groups, Groups):
         raise TypeError(f"groups must be riconv_ext.Groups, not {type(groups).__name__}")
     _, indices, offsets = groups
-    checks.tensor("groups.indices", indices, ("B", "M", "k"), integer=True)
+    checks.tensor("groups.indices", indices, ("B", "M", "k"), kind="integer")
     checks.tensor(
-        "groups.offsets", offsets, (*indices.shape[:2], "bins + 1"), indices, integer=True
+        "groups.offsets", offsets, (*indices.shape[:2], "bins + 1"), indices, kind="integer"
     )
     checks.count("the number of bins", offsets.shape[2] - 1, 1)
     return indices.long(), offsets.int()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from numbers import Integral
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ def tensor(
     shape: tuple[int | str, ...],
     like: Tensor | None = None,
     *,
-    integer: bool = False,
+    kind: Literal["floating-point", "integer", "real"] = "floating-point",
 ) -> None:
     """In `shape`, a number must match and a letter stands for any size."""
     if not isinstance(value, Tensor):
@@ -29,11 +30,16 @@ def tensor(
         unbatched = value.dim() > 0 and _fits((1, *value.shape), shape)
         hint = f"; did you mean {name}.transpose(1, 2)?" if swapped else ""
         hint = f"; for one cloud, pass {name}[None]" if unbatched else hint
+        hint += f", or for one channel, {name}[..., None]" * (unbatched and shape[-1] == "C")
         expected = ", ".join(map(str, shape))
         raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}{hint}")
-    if not (value.dtype in _INTEGERS if integer else value.is_floating_point()):
-        kind = "an integer" if integer else "a floating-point"
-        raise TypeError(f"{name} must have {kind} dtype, not {value.dtype}")
+    if kind == "floating-point":
+        suits = value.is_floating_point()
+    else:
+        suits = value.dtype in _INTEGERS if kind == "integer" else not value.is_complex()
+    if not suits:
+        article = "an" if kind == "integer" else "a"
+        raise TypeError(f"{name} must have {article} {kind} dtype, not {value.dtype}")
     if like is not None and value.device != like.device:
         raise ValueError(f"{name} must be on {like.device}, like the others, not {value.device}")
 
@@ -47,12 +53,17 @@ def _fits(actual: tuple[int, ...], shape: tuple[int | str, ...]) -> bool:
     return True
 
 
+def same_batch(name: str, batch: int, like: Tensor) -> None:
+    if batch != like.shape[0]:
+        raise ValueError(f"the batch sizes differ: {name} has {batch}, the other {len(like)}")
+
+
 def cloud(name: str, points: Tensor, like: Tensor | None = None) -> Tensor:
     """Returns the points in their working precision."""
     tensor(name, points, ("B", "N", 3), like)
     batch, size, _ = points.shape
-    if like is not None and batch != like.shape[0]:
-        raise ValueError(f"the batch sizes differ: {name} has {batch}, the other {len(like)}")
+    if like is not None:
+        same_batch(name, batch, like)
     if size > MAX_POINTS:
         raise ValueError(f"{name} has {size} points a cloud; the most is {MAX_POINTS}")
     wide = widen(points)
@@ -65,7 +76,7 @@ def per_cloud(name: str, values: Tensor | None, like: Tensor) -> Tensor | None:
     """Lengths or starts, as int64."""
     if values is None:
         return None
-    tensor(name, values, (like.shape[0],), like, integer=True)
+    tensor(name, values, (like.shape[0],), like, kind="integer")
     return values.long()
 
 

@@ -18,7 +18,12 @@ from .slabs import slabs
 
 
 def dense_max(values: Tensor, layer: DenseLike, *, lengths: Tensor | None = None) -> Tensor:
-    """The maximum over points of `layer(values)`: `[B, N, F]` to `[B, C]`, or 0 if none."""
+    """The maximum over points of `layer(values)`: `[B, N, F]` to `[B, C]`, or 0 if none.
+
+    `layer` is a `riconv_ext.nn.Dense`. `lengths` is `[B]`, how many of each cloud's rows are real.
+    """
+    if not (hasattr(layer, "linear") and hasattr(layer, "norm")):
+        raise TypeError(f"layer must be a riconv_ext.nn.Dense, not {type(layer).__name__}")
     weight, norm = layer.linear.weight, layer.norm
     checks.tensor("values", values, ("B", "N", weight.shape[1]))
     lengths = checks.per_cloud("lengths", lengths, values)
@@ -38,13 +43,23 @@ def _dense_moments_backward(x: Tensor, grad_moments: Tensor) -> Tensor:
 
 @op("moments", backward=_dense_moments_backward)
 def _dense_moments(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """Of rows whose padding is zero. Each cloud is summed on its own, and then all in double."""
-    width = x.shape[2]
+    """Of rows whose padding is zero, and accurate even where their mean dwarfs their spread.
+
+    Each cloud's squares are summed about its own mean, which then comes back in double.
+    """
+    width, counts = x.shape[2], real_counts(x, lengths)[:, None]
+    means, sums = x.sum(1) / counts.clamp(min=1), x.new_zeros(x.shape[0], width)
     moments = x.new_zeros(width + 1, width + 1, dtype=torch.float64)
     for some in slabs(x, width):
-        moments[:-1, :-1] += product(x[some].mT, x[some]).sum(0, dtype=torch.float64)
-    moments[-1, :-1] = moments[:-1, -1] = x.sum(1).sum(0, dtype=torch.float64)
-    moments[-1, -1] = real_counts(x, lengths).sum()
+        offsets = x[some] - means[some, None]
+        offsets = offsets if lengths is None else zero_padding(offsets, lengths[some])
+        moments[:-1, :-1] += product(offsets.mT, offsets).sum(0, dtype=torch.float64)
+        sums[some] = offsets.sum(1)  # what rounding the mean left over
+    means, sums = means.double(), sums.double()
+    totals = sums + counts * means
+    moments[:-1, :-1] += means.T @ totals + sums.T @ means
+    moments[-1, :-1] = moments[:-1, -1] = totals.sum(0)
+    moments[-1, -1] = counts.sum()
     return moments
 
 

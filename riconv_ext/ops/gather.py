@@ -13,10 +13,10 @@ from .registry import op
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
     """Rows of `values` `[B, N, C]` at `indices` `[B, ...]`, as `[B, ..., C]`. Index -1 gives 0."""
-    is_whole = isinstance(values, Tensor) and not values.is_floating_point()
-    checks.tensor("values", values, ("B", "N", "C"), integer=is_whole)
+    checks.tensor("values", values, ("B", "N", "C"), kind="real")
     rank = indices.dim() if isinstance(indices, Tensor) else 1
-    checks.tensor("indices", indices, (values.shape[0], *"*" * (rank - 1)), values, integer=True)
+    checks.tensor("indices", indices, ("B", *"*" * (rank - 1)), values, kind="integer")
+    checks.same_batch("indices", indices.shape[0], values)
     return (_gather if native.has_kernels(values) else reference.gather)(values, indices.long())
 
 

@@ -14,7 +14,10 @@ def norm_relu(values: Tensor, norm: Norm, *, lengths: Tensor | None = None) -> T
     """`relu(norm(values))` for channels-last `values` `[B, N, C]`. Padded rows give 0.
 
     `norm` is a `BatchNorm1d` or a `SyncBatchNorm`, and its running statistics move as usual.
+    `lengths` is `[B]`, how many of each cloud's rows are real.
     """
+    if not hasattr(norm, "running_mean"):
+        raise TypeError(f"norm must be a BatchNorm1d or a SyncBatchNorm, not {type(norm).__name__}")
     checks.tensor("values", values, ("B", "N", norm.num_features))
     lengths = checks.per_cloud("lengths", lengths, values)
     if not native.has_kernels(values):

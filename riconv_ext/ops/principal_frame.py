@@ -20,7 +20,8 @@ def principal_frame(points: Tensor, *, lengths: Tensor | None = None) -> Tensor:
     """The eigenvectors of each cloud's covariance: `[B, 3, 3]`, an axis a row, the longest first.
 
     Each axis's sign is arbitrary. Where two variances are equal, their axes are some orthonormal
-    pair in their plane, and turning within it has no gradient.
+    pair in their plane, and turning within it has no gradient. `lengths` is `[B]`, how many points
+    of each padded cloud are real.
     """
     points = checks.cloud("points", points)
     lengths = checks.per_cloud("lengths", lengths, points)

@@ -91,15 +91,20 @@ def _choose_route(
         gradient.save(ctx, inputs, outputs)
         return outputs
 
+    def refuse_tangents(*_: Any) -> None:
+        raise gradient.missing("forward-mode")
+
     # Function.apply's own Python only looks for transforms, which `call` has ruled out.
     apply = super(torch.autograd.Function, gradient.function(forward=forward)).apply  # type: ignore[attr-defined]
     # The op's own autograd fails under torch.func, which takes only this form.
-    wrapped = gradient.function(forward=lambda *xs: registered(*xs), setup_context=gradient.save)
+    wrapped = gradient.function(
+        forward=lambda *xs: registered(*xs), setup_context=gradient.save, jvp=refuse_tangents
+    )
 
     def dispatch(*inputs: Any) -> Any:
         given = [inputs[place] for place in tensors if inputs[place] is not None]
         if any(forward_ad.unpack_dual(x).tangent is not None for x in given):
-            raise gradient.missing("forward-mode")
+            refuse_tangents()
         tracked = torch.is_grad_enabled() and any(x.requires_grad for x in given)
         return wrapped.apply(*inputs) if tracked else registered(*inputs)
 
