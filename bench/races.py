@@ -59,13 +59,13 @@ def against_torch(race, case, contender, ours, theirs, tolerance=1e-3):
 
 def with_gradients(function, *leaves):
     """The function's output, and its leaves' gradients for a fixed gradient of that."""
-    seeds = {}
+    seed = None
 
     def run():
+        nonlocal seed
         out = function()
-        seed = seeds.get(out.shape)
         if seed is None:
-            seed = seeds[out.shape] = torch.randn_like(out)
+            seed = torch.randn_like(out)
         return out, *torch.autograd.grad(out, leaves, seed)
 
     return run

@@ -36,7 +36,7 @@ def test_example_commands(tmp_path, monkeypatch):
         text = (ROOT / "docs" / page).read_text()
         for code in re.findall(PYTHON_BLOCK, text):
             exec(code, {})
-        for command in re.findall(r"(?m)^python examples/(.*)", text):
+        for command in re.findall(r"(?m)^(?:python|torchrun .*) examples/(.*)", text):
             script, *arguments = shlex.split(command)
             run_example(script, *arguments, *options.get(script, brief))
             ran.add(script)

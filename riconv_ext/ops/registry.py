@@ -37,16 +37,16 @@ def op(
 
     def register(function: Function) -> Function:
         name = function.__name__.lstrip("_")
-        parameters = inspect.signature(function).parameters
-        gradient = Gradient(name, list(parameters), outputs, backward)
+        signature = inspect.signature(function)
+        gradient = Gradient(name, list(signature.parameters), outputs, backward)
         tensors = [
             place
-            for place, parameter in enumerate(parameters.values())
+            for place, parameter in enumerate(signature.parameters.values())
             if parameter.annotation in (Tensor, Tensor | None)
         ]
         registered = _register(name, function, gradient, mutates)
         call = _choose_route(function, tensors, registered, gradient)
-        call.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        call.__signature__ = signature  # type: ignore[attr-defined]
         return cast(Function, call)
 
     return register

@@ -43,13 +43,15 @@ def match(
 ) -> tuple[Tensor, ...]:
     """The reduced result, the distances from a and from b, and their indices."""
     usable = _is_usable(a, a_lengths) & _is_usable(b, b_lengths)
-    a_total, from_a, a_indices = _side(a, b, a_lengths, b_lengths, usable, squared, point_reduction)
-    b_total, from_b, b_indices = _side(b, a, b_lengths, a_lengths, usable, squared, point_reduction)
-    totals = torch.stack([a_total] if direction == "a_to_b" else [a_total, b_total], 1)
+    sides = [_side(a, b, a_lengths, b_lengths, usable, squared, point_reduction)]
+    if direction != "a_to_b":
+        sides.append(_side(b, a, b_lengths, a_lengths, usable, squared, point_reduction))
+    each_total, distances, indices = zip(*sides, strict=True)
+    totals = torch.stack(each_total, 1)
     result = totals.amax(1) if direction == "larger" else totals.sum(1)
     if batch_reduction != "none":
         result = getattr(result, batch_reduction)()
-    return result, from_a, from_b, a_indices, b_indices
+    return result, distances[0], distances[-1], indices[0], indices[-1]
 
 
 def _side(
