@@ -36,6 +36,7 @@ target_link_libraries(bindings PRIVATE pybind11::module)
 target_compile_options(bindings PRIVATE -Os)
 
 set(RICONV_EXT_OUTPUT ${CMAKE_BINARY_DIR}/riconv_ext_native CACHE PATH "Where the modules go")
+configure_file(riconv_ext/version.py ${RICONV_EXT_OUTPUT}/__init__.py COPYONLY)
 
 function(add_back_end name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN} $<TARGET_OBJECTS:bindings>)

@@ -129,8 +129,7 @@ class BuildWithCMake(build_ext):
 
 if __name__ == "__main__":
     setup(
-        packages=[*find_packages(include=["riconv_ext*"]), "riconv_ext_native"],
-        package_dir={"riconv_ext_native": "csrc/package"},
+        packages=find_packages(include=["riconv_ext", "riconv_ext.*"]),
         ext_modules=[Extension("riconv_ext_native.baseline.kernels", [])],
         cmdclass={"build_ext": BuildWithCMake},
         setup_requires=build_requirements(),

@@ -64,19 +64,6 @@ void define(py::module_& module, const char* name, Call for_float, Call for_doub
              });
 }
 
-// The CPU back ends that this processor can run, fastest first.
-py::list instruction_sets() {
-  py::list names;
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-    names.append("avx512");
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) names.append("avx2");
-#endif
-  names.append("baseline");
-  return names;
-}
-
 }  // namespace
 }  // namespace rx
 
@@ -86,9 +73,7 @@ PYBIND11_MODULE(kernels, module) {
   define(module, #name, call<Arguments<float>, name<float>>, call<Arguments<double>, name<double>>);
   RX_KERNELS(RX_BIND)
   module.def("describe_build", describe_build);
-  module.def("instruction_sets", instruction_sets);
   module.def("prefer_huge_pages", prefer_huge_pages);
-  module.attr("contract") = kContract;
   module.attr("large_bytes") = kLargeBytes;
   module.attr("lift_sizes") = py::make_tuple(kHidden, kLifted, kMaxLiftWidth, kMaxLiftSlots);
 }

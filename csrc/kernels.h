@@ -12,10 +12,6 @@
 
 namespace rx {
 
-// Raise it with any change to these structs, here and in native.py: in a checkout, Python's sources
-// may be newer than the installed kernels.
-constexpr int kContract = 2;
-
 // Each point's distance starts at infinity and falls to squared_distance(point, sample) where that
 // is less (so never to NaN); a sample's own becomes -1. The next sample has the largest, then the
 // lowest index. Slots past a cloud's length hold -1.
@@ -28,7 +24,7 @@ struct FarthestPointSample {
   const int64_t* starts;  // [batch], overriding `start`, or null
   int64_t* indices;       // [batch, count]
 
-  RX_SHARED int64_t first(int64_t b) const {
+  RX_HOST_DEVICE int64_t first(int64_t b) const {
     return clamp(starts ? starts[b] : start, 0, points.length(b) - 1);
   }
 };
@@ -88,8 +84,8 @@ struct Group {
   int64_t* indices;    // [batch, queries, k]
   int32_t* offsets;    // [batch, queries, bins + 1]
 
-  RX_SHARED int width() const { return frame ? kPrincipalFeatures : kPaperFeatures; }
-  RX_SHARED Vec3<T> inward(int64_t b, Vec3<T> query) const {
+  RX_HOST_DEVICE int width() const { return frame ? kPrincipalFeatures : kPaperFeatures; }
+  RX_HOST_DEVICE Vec3<T> inward(int64_t b, Vec3<T> query) const {
     return local_axis ? Vec3<T>{} : load_point(center, b) - query;
   }
 };
@@ -156,10 +152,10 @@ struct Bins {
 
   // Users can make their own offsets, so each is clamped. A bin that ends before it starts is
   // empty.
-  RX_SHARED int filled(int64_t query) const {
+  RX_HOST_DEVICE int filled(int64_t query) const {
     return int(clamp(offsets[query * (count + 1) + count], 0, k));
   }
-  RX_SHARED int edge(int64_t query, int64_t bin) const {
+  RX_HOST_DEVICE int edge(int64_t query, int64_t bin) const {
     return int(clamp(offsets[query * (count + 1) + bin], 0, filled(query)));
   }
 };
@@ -175,8 +171,8 @@ struct BinPool {
   T* pooled;         // [bins.queries, bins.count, channels]
   int32_t* winners;  // the same: the winning row of the query's cloud
 
-  RX_SHARED int64_t cloud_of(int64_t query) const { return query / (bins.queries / batch); }
-  RX_SHARED int32_t row(int64_t query, int slot) const {
+  RX_HOST_DEVICE int64_t cloud_of(int64_t query) const { return query / (bins.queries / batch); }
+  RX_HOST_DEVICE int32_t row(int64_t query, int slot) const {
     const int64_t i = indices ? indices[query * bins.k + slot] : slot;
     return i >= 0 && i < size ? int32_t(i) : -1;
   }
@@ -184,7 +180,7 @@ struct BinPool {
 
 // Whether the largest so far stays, for scalars and for vectors.
 template <class S>
-RX_SHARED auto keeps_lead(S best, S value) {
+RX_HOST_DEVICE auto keeps_lead(S best, S value) {
   return (value <= best) | (best != best);
 }
 
@@ -207,7 +203,7 @@ struct Rows {
   int64_t width;      // 1 to kMaxLiftWidth
   Bins bins;          // k is at most kMaxLiftSlots
 
-  RX_SHARED const T* of(int64_t query) const { return features + query * bins.k * width; }
+  RX_HOST_DEVICE const T* of(int64_t query) const { return features + query * bins.k * width; }
 };
 
 // The sum over real rows of [x; 1] [x; 1]^T, accurate even where x's mean dwarfs its spread.
@@ -234,7 +230,7 @@ struct HiddenMomentsBackward {
   double* grad_hidden;
   T* grad_features;  // as features, 0 in spare rows; or null
 
-  RX_SHARED double slope(int i, int j) const {
+  RX_HOST_DEVICE double slope(int i, int j) const {
     return grad_moments[i * (kHidden + 1) + j] + grad_moments[j * (kHidden + 1) + i];
   }
 };
@@ -309,8 +305,8 @@ struct Table {
   const int64_t* lengths;  // [batch], or null
   int64_t batch, size, channels;
 
-  RX_SHARED int64_t rows() const { return batch * size; }
-  RX_SHARED bool is_real(int64_t row) const {
+  RX_HOST_DEVICE int64_t rows() const { return batch * size; }
+  RX_HOST_DEVICE bool is_real(int64_t row) const {
     return !lengths || row % size < valid_length(lengths, row / size, size);
   }
 };
@@ -332,8 +328,8 @@ struct NormRelu {
   T* output;
   double* statistics;  // those that were used; the count is 0 in evaluation
 
-  RX_SHARED double count() const { return sums ? sums[2 * input.channels] : 0; }
-  RX_SHARED Statistics statistics_of(int64_t c) const {
+  RX_HOST_DEVICE double count() const { return sums ? sums[2 * input.channels] : 0; }
+  RX_HOST_DEVICE Statistics statistics_of(int64_t c) const {
     return sums ? Statistics::from_sums(sums[c], sums[input.channels + c], count()) : running[c];
   }
 };
@@ -350,7 +346,7 @@ struct NormReluBackwardSums {
   double* sums;  // [2, channels]: the same two; null in evaluation
 
   // Takes the sums of g (x - mean), then those of g, where g has passed the ReLU.
-  RX_SHARED void finish(int64_t i, double sum) const {
+  RX_HOST_DEVICE void finish(int64_t i, double sum) const {
     const int64_t channels = input.channels;
     if (i < channels) sum *= Statistics::load(statistics, channels, i).inverse_deviation(norm.eps);
     (i < channels ? grad_gain[i] : grad_bias[i - channels]) = sum;
@@ -367,10 +363,10 @@ struct NormReluBackward {
   const double* sums;  // over all ranks; null in evaluation
   T* grad_input;       // 0 for padding
 
-  RX_SHARED NormGradient gradient_of(int64_t c) const {
+  RX_HOST_DEVICE NormGradient gradient_of(int64_t c) const {
     if (!sums) return {0, 0};
     const Statistics s = Statistics::load(statistics, input.channels, c);
-    const double share = -norm.scale(s, c) / greater(statistics[2 * input.channels], 1.0);
+    const double share = -norm.scale(s, c) / max(statistics[2 * input.channels], 1.0);
     return {share * sums[c] * s.inverse_deviation(norm.eps), share * sums[input.channels + c]};
   }
 };
@@ -385,7 +381,7 @@ struct DenseMax {
   T* largest;            // [batch, channels]
   int32_t* winners;      // the same
 
-  RX_SHARED void finish(int64_t b, int64_t c, T product, int32_t winner) const {
+  RX_HOST_DEVICE void finish(int64_t b, int64_t c, T product, int32_t winner) const {
     const T top = winner < 0 ? 0 : product + T(folded[c * (width + 1) + width]);
     largest[b * products.channels + c] = relu(top);
     winners[b * products.channels + c] = top <= 0 ? -1 : winner;

@@ -15,9 +15,11 @@ from .ops.lift_pool import lift_pool
 from .ops.norm_relu import norm_relu
 from .ops.principal_frame import centroid, principal_frame
 from .ops.riconv import riconv
+from .version import __version__
 
 __all__ = [
     "Groups",
+    "__version__",
     "bin_pool",
     "centroid",
     "chamfer_distance",

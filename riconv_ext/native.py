@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+from .version import __version__
+
 _PACKAGE = "riconv_ext_native"
-_CONTRACT = 2  # kContract in csrc/kernels.h
+_INSTRUCTION_SETS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
 
 
 def is_built(name: str) -> bool:
@@ -22,13 +24,12 @@ def is_built(name: str) -> bool:
 def back_end(name: str) -> ModuleType:
     """The kernels for "cuda", or for one of `instruction_sets()`."""
     if is_built(name):
-        kernels = importlib.import_module(f"{_PACKAGE}.{name}.kernels")
-        if getattr(kernels, "contract", None) != _CONTRACT:
+        if getattr(importlib.import_module(_PACKAGE), "__version__", None) != __version__:
             raise ImportError(
                 "riconv_ext's kernels were built from another version of it: run `pip install .` "
                 "in its checkout again."
             )
-        return kernels
+        return importlib.import_module(f"{_PACKAGE}.{name}.kernels")
     if name == "cuda":
         raise RuntimeError(
             "riconv_ext was built without CUDA. Put nvcc on PATH (or set RICONV_EXT_CUDA=1 to "
@@ -39,7 +40,8 @@ def back_end(name: str) -> ModuleType:
 
 def instruction_sets() -> list[str]:
     """The CPU back ends that this processor can run, fastest first."""
-    return back_end("baseline").instruction_sets()
+    wide = _INSTRUCTION_SETS.get(torch.backends.cpu.get_cpu_capability(), [])
+    return list(filter(is_built, [*wide, "baseline"])) or ["baseline"]
 
 
 # What CPU tensors run on. The tests put each other back end here in turn.

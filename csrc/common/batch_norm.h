@@ -9,17 +9,19 @@ namespace rx {
 struct Statistics {
   double mean, variance;
 
-  static RX_SHARED Statistics from_sums(double sum, double sum_of_squares, double count) {
-    const double rows = greater(count, 1.0), mean = sum / rows;
+  static RX_HOST_DEVICE Statistics from_sums(double sum, double sum_of_squares, double count) {
+    const double rows = max(count, 1.0), mean = sum / rows;
     return {mean, relu(sum_of_squares / rows - mean * mean)};
   }
-  static RX_SHARED Statistics load(const double* statistics, int64_t channels, int64_t c) {
+  static RX_HOST_DEVICE Statistics load(const double* statistics, int64_t channels, int64_t c) {
     return {statistics[c], statistics[channels + c]};
   }
-  RX_SHARED void store(double* statistics, int64_t channels, int64_t c) const {
+  RX_HOST_DEVICE void store(double* statistics, int64_t channels, int64_t c) const {
     statistics[c] = mean, statistics[channels + c] = variance;
   }
-  RX_SHARED double inverse_deviation(double eps) const { return 1 / std::sqrt(variance + eps); }
+  RX_HOST_DEVICE double inverse_deviation(double eps) const {
+    return 1 / std::sqrt(variance + eps);
+  }
 };
 
 template <class T>
@@ -28,7 +30,7 @@ struct Norm {
   const T* bias;  // [channels]
   double eps;
 
-  RX_SHARED double scale(const Statistics& s, int64_t c) const {
+  RX_HOST_DEVICE double scale(const Statistics& s, int64_t c) const {
     return gain[c] * s.inverse_deviation(eps);
   }
 };
@@ -39,17 +41,17 @@ struct Running {
   const T* mean;
   const T* variance;
 
-  RX_SHARED Statistics operator[](int64_t c) const { return {mean[c], variance[c]}; }
+  RX_HOST_DEVICE Statistics operator[](int64_t c) const { return {mean[c], variance[c]}; }
 };
 
 // The output before ReLU. The forward and backward passes must agree on its sign.
 template <class T>
-RX_SHARED T normalize(T x, T mean, T scale, T bias) {
+RX_HOST_DEVICE T normalize(T x, T mean, T scale, T bias) {
   return (x - mean) * scale + bias;
 }
 
 template <class T>
-RX_SHARED T through_relu(T grad, T before_relu) {
+RX_HOST_DEVICE T through_relu(T grad, T before_relu) {
   return before_relu <= 0 ? T{} : grad;
 }
 
@@ -59,7 +61,7 @@ struct NormGradient {
 };
 
 template <class T>
-RX_SHARED T norm_relu_gradient(T grad, T x, T mean, T scale, T bias, T slope, T offset) {
+RX_HOST_DEVICE T norm_relu_gradient(T grad, T x, T mean, T scale, T bias, T slope, T offset) {
   return scale * through_relu(grad, normalize(x, mean, scale, bias)) +
          (slope * (x - mean) + offset);
 }

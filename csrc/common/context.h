@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #ifdef __CUDACC__
-#define RX_SHARED __host__ __device__ __forceinline__
+#define RX_HOST_DEVICE __host__ __device__ __forceinline__
 #define RX_LAMBDA [=] __host__ __device__
 #else
-#define RX_SHARED inline __attribute__((always_inline))
+#define RX_HOST_DEVICE inline __attribute__((always_inline))
 #define RX_LAMBDA [=]
 #endif
 
@@ -38,25 +38,25 @@ struct Context {
 };
 
 template <class U>
-RX_SHARED constexpr U lesser(U a, U b) {
+RX_HOST_DEVICE constexpr U min(U a, U b) {
   return b < a ? b : a;
 }
 
 template <class U>
-RX_SHARED constexpr U greater(U a, U b) {
+RX_HOST_DEVICE constexpr U max(U a, U b) {
   return b > a ? b : a;
 }
 
-RX_SHARED constexpr int64_t clamp(int64_t value, int64_t low, int64_t high) {
-  return greater(low, lesser(value, high));
+RX_HOST_DEVICE constexpr int64_t clamp(int64_t value, int64_t low, int64_t high) {
+  return max(low, min(value, high));
 }
 
-RX_SHARED constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+RX_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-RX_SHARED constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+RX_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 // How many of item b's `size` rows are real.
-RX_SHARED int64_t valid_length(const int64_t* lengths, int64_t b, int64_t size) {
+RX_HOST_DEVICE int64_t valid_length(const int64_t* lengths, int64_t b, int64_t size) {
   return lengths ? clamp(lengths[b], 0, size) : size;
 }
 

@@ -13,33 +13,33 @@ namespace rx {
 // The operations that have no operator. cpu/simd.h specialises this for its vectors.
 template <class S>
 struct Math {
-  static RX_SHARED S fma(S a, S b, S c) { return std::fma(a, b, c); }
-  static RX_SHARED S sqrt(S a) { return std::sqrt(a); }
+  static RX_HOST_DEVICE S fma(S a, S b, S c) { return std::fma(a, b, c); }
+  static RX_HOST_DEVICE S sqrt(S a) { return std::sqrt(a); }
 };
 
 template <class T>
-RX_SHARED T infinity() {
+RX_HOST_DEVICE T infinity() {
   return T(INFINITY);
 }
 
 template <class T>
-RX_SHARED T not_a_number() {
+RX_HOST_DEVICE T not_a_number() {
   return T(NAN);
 }
 
 template <class S>
-RX_SHARED S magnitude(S a) {
+RX_HOST_DEVICE S abs(S a) {
   return a < 0 ? -a : a;
 }
 
 // With its arguments in this order, a NaN stays.
 template <class S>
-RX_SHARED S relu(S a) {
-  return greater(a, S{});
+RX_HOST_DEVICE S relu(S a) {
+  return max(a, S{});
 }
 
 template <class T>
-RX_SHARED bool is_finite(T a) {
+RX_HOST_DEVICE bool is_finite(T a) {
   return a - a == 0;
 }
 
@@ -47,47 +47,47 @@ template <class S>
 struct Vec3 {
   S x, y, z;
 
-  RX_SHARED Vec3 operator+(const Vec3& o) const { return {x + o.x, y + o.y, z + o.z}; }
-  RX_SHARED Vec3 operator-(const Vec3& o) const { return {x - o.x, y - o.y, z - o.z}; }
-  RX_SHARED Vec3 operator*(S s) const { return {x * s, y * s, z * s}; }
-  RX_SHARED S operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
+  RX_HOST_DEVICE Vec3 operator+(const Vec3& o) const { return {x + o.x, y + o.y, z + o.z}; }
+  RX_HOST_DEVICE Vec3 operator-(const Vec3& o) const { return {x - o.x, y - o.y, z - o.z}; }
+  RX_HOST_DEVICE Vec3 operator*(S s) const { return {x * s, y * s, z * s}; }
+  RX_HOST_DEVICE S operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
 };
 
 template <class T>
-RX_SHARED Vec3<T> load_point(const T* xyz, int64_t i) {
+RX_HOST_DEVICE Vec3<T> load_point(const T* xyz, int64_t i) {
   return {xyz[3 * i], xyz[3 * i + 1], xyz[3 * i + 2]};
 }
 
 template <class T>
-RX_SHARED void store_point(T* xyz, int64_t i, Vec3<T> p) {
+RX_HOST_DEVICE void store_point(T* xyz, int64_t i, Vec3<T> p) {
   xyz[3 * i] = p.x, xyz[3 * i + 1] = p.y, xyz[3 * i + 2] = p.z;
 }
 
 template <class T>
-RX_SHARED bool is_finite(Vec3<T> p) {
+RX_HOST_DEVICE bool is_finite(Vec3<T> p) {
   return (p.x - p.x) + (p.y - p.y) + (p.z - p.z) == 0;
 }
 
 template <class S>
-RX_SHARED S dot(const Vec3<S>& a, const Vec3<S>& b) {
+RX_HOST_DEVICE S dot(const Vec3<S>& a, const Vec3<S>& b) {
   return Math<S>::fma(a.z, b.z, Math<S>::fma(a.y, b.y, a.x * b.x));
 }
 
 template <class S>
-RX_SHARED S squared_distance(const Vec3<S>& a, const Vec3<S>& b) {
+RX_HOST_DEVICE S squared_distance(const Vec3<S>& a, const Vec3<S>& b) {
   const Vec3<S> d = a - b;
   return dot(d, d);
 }
 
 // Axis by axis. A NaN in `b` is dropped.
 template <class S>
-RX_SHARED Vec3<S> each_lesser(const Vec3<S>& a, const Vec3<S>& b) {
-  return {lesser(a.x, b.x), lesser(a.y, b.y), lesser(a.z, b.z)};
+RX_HOST_DEVICE Vec3<S> each_min(const Vec3<S>& a, const Vec3<S>& b) {
+  return {min(a.x, b.x), min(a.y, b.y), min(a.z, b.z)};
 }
 
 template <class S>
-RX_SHARED Vec3<S> each_greater(const Vec3<S>& a, const Vec3<S>& b) {
-  return {greater(a.x, b.x), greater(a.y, b.y), greater(a.z, b.z)};
+RX_HOST_DEVICE Vec3<S> each_max(const Vec3<S>& a, const Vec3<S>& b) {
+  return {max(a.x, b.x), max(a.y, b.y), max(a.z, b.z)};
 }
 
 template <class S>
@@ -97,14 +97,14 @@ struct Box {
 
 // The gap between two intervals: 0 where they overlap, and never NaN.
 template <class S>
-RX_SHARED S gap(S low, S high, S other_low, S other_high) {
-  return greater(greater(S{}, low - other_high), other_low - high);
+RX_HOST_DEVICE S gap(S low, S high, S other_low, S other_high) {
+  return max(max(S{}, low - other_high), other_low - high);
 }
 
 // Rounding is monotonic, so this never exceeds the computed squared_distance of a point in one box
 // to a point in the other, and skipping by it is exact.
 template <class S>
-RX_SHARED S squared_distance(const Box<S>& a, const Box<S>& b) {
+RX_HOST_DEVICE S squared_distance(const Box<S>& a, const Box<S>& b) {
   const Vec3<S> d{gap(a.low.x, a.high.x, b.low.x, b.high.x),
                   gap(a.low.y, a.high.y, b.low.y, b.high.y),
                   gap(a.low.z, a.high.z, b.low.z, b.high.z)};
@@ -112,7 +112,7 @@ RX_SHARED S squared_distance(const Box<S>& a, const Box<S>& b) {
 }
 
 template <class To, class From>
-RX_SHARED To bit_cast(const From& from) {
+RX_HOST_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof to);
@@ -127,8 +127,8 @@ template <class T>
 constexpr Key<T> kNanKey = Key<T>(sizeof(T) == 4 ? 0x7fc00000ull : 0x7ff8000000000000ull);
 
 template <class T>
-RX_SHARED Key<T> distance_key(T squared) {
-  return lesser(bit_cast<Key<T>>(squared), Key<T>{kNanKey<T>});
+RX_HOST_DEVICE Key<T> distance_key(T squared) {
+  return min(bit_cast<Key<T>>(squared), Key<T>{kNanKey<T>});
 }
 
 // A padded batch of clouds, [batch, size, 3]. size is below 2^31.
@@ -138,9 +138,9 @@ struct Cloud {
   const int64_t* lengths;  // [batch], or null when nothing is padding
   int64_t size;
 
-  RX_SHARED int64_t length(int64_t b) const { return valid_length(lengths, b, size); }
-  RX_SHARED const T* of(int64_t b) const { return xyz + 3 * b * size; }
-  RX_SHARED Vec3<T> point(int64_t b, int64_t i) const { return load_point(xyz, b * size + i); }
+  RX_HOST_DEVICE int64_t length(int64_t b) const { return valid_length(lengths, b, size); }
+  RX_HOST_DEVICE const T* of(int64_t b) const { return xyz + 3 * b * size; }
+  RX_HOST_DEVICE Vec3<T> point(int64_t b, int64_t i) const { return load_point(xyz, b * size + i); }
 };
 
 }  // namespace rx

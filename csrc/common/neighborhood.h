@@ -16,7 +16,7 @@ struct Length {
 };
 
 template <class S>
-RX_SHARED Length<S> length_of(const Vec3<S>& v, S negligible) {
+RX_HOST_DEVICE Length<S> length_of(const Vec3<S>& v, S negligible) {
   const S length = Math<S>::sqrt(dot(v, v));
   const auto zero = length <= negligible;
   return {zero ? S{} : length, zero ? S{} : 1 / length};
@@ -32,14 +32,15 @@ struct Neighborhood {
 };
 
 template <class T>
-RX_SHARED T negligible_length(Vec3<T> farthest) {
+RX_HOST_DEVICE T negligible_length(Vec3<T> farthest) {
   return T(kNegligible) * std::sqrt(dot(farthest, farthest));
 }
 
 // `mean` and `farthest` are of the offsets v (of equally far neighbours, the lowest index).
 // `inward` is center - p, or zero for the local axis.
 template <class T>
-RX_SHARED Neighborhood<T> describe_neighborhood(Vec3<T> mean, Vec3<T> farthest, Vec3<T> inward) {
+RX_HOST_DEVICE Neighborhood<T> describe_neighborhood(Vec3<T> mean, Vec3<T> farthest,
+                                                     Vec3<T> inward) {
   const T negligible = negligible_length(farthest);
   const Vec3<T> reference = length_of(mean, negligible).value == 0 ? farthest : mean;
   const Vec3<T> direction = reference * length_of(reference, negligible).inverse;
@@ -50,25 +51,25 @@ RX_SHARED Neighborhood<T> describe_neighborhood(Vec3<T> mean, Vec3<T> farthest, 
 
 // Where this is false, every feature is NaN and every neighbour is in bin 0.
 template <class T>
-RX_SHARED bool is_finite(const Neighborhood<T>& n) {
+RX_HOST_DEVICE bool is_finite(const Neighborhood<T>& n) {
   return is_finite(n.reference) && is_finite(n.axis) && is_finite(n.negligible);
 }
 
 // `low` and `high` are the extremes of dot(v, axis). A negligible extent is all one bin.
 template <class T>
-RX_SHARED T bins_per_length(T low, T high, T negligible, int64_t bins) {
+RX_HOST_DEVICE T bins_per_length(T low, T high, T negligible, int64_t bins) {
   return high - low > negligible ? T(bins) / (high - low) : T(0);
 }
 
 // Truncate this to get the bin. `last` is bins - 1.
 template <class S>
-RX_SHARED S bin_position(S along, S low, S per_length, S last) {
-  return lesser(greater(S{}, (along - low) * per_length), last);
+RX_HOST_DEVICE S bin_position(S along, S low, S per_length, S last) {
+  return min(max(S{}, (along - low) * per_length), last);
 }
 
 // Writes kPaperFeatures values.
 template <class S>
-RX_SHARED void paper_features(const Vec3<S>& v, const Neighborhood<S>& n, S* out) {
+RX_HOST_DEVICE void paper_features(const Vec3<S>& v, const Neighborhood<S>& n, S* out) {
   const Vec3<S> w = v - n.reference;
   const Length<S> to_query = length_of(v, n.negligible), to_mean = length_of(w, n.negligible);
   out[0] = to_query.value;
@@ -79,12 +80,12 @@ RX_SHARED void paper_features(const Vec3<S>& v, const Neighborhood<S>& n, S* out
 
 // Writes the values that follow the paper's, up to kPrincipalFeatures. `outward` is p - center.
 template <class S>
-RX_SHARED void principal_features(const Vec3<S>& v, const Neighborhood<S>& n,
-                                  const Vec3<S>& outward, const Vec3<S>* axes, S* out) {
+RX_HOST_DEVICE void principal_features(const Vec3<S>& v, const Neighborhood<S>& n,
+                                       const Vec3<S>& outward, const Vec3<S>* axes, S* out) {
   const Vec3<S> x = outward + v;
   for (int i = 0; i < 3; ++i) {
-    out[4 + i] = magnitude(dot(x, axes[i]));
-    out[7 + i] = out[4 + i] - magnitude(dot(outward, axes[i]));
+    out[4 + i] = abs(dot(x, axes[i]));
+    out[7 + i] = out[4 + i] - abs(dot(outward, axes[i]));
   }
   out[10] = length_of(x, n.negligible).value;
   out[11] = dot(v, n.direction);

@@ -11,8 +11,8 @@ namespace {
 
 // Pools kVectors vectors of channels over at least one row.
 template <int kVectors, class T>
-RX_SHARED void pool_strip(const T* values, int64_t channels, const int32_t* rows, int count,
-                          T* pooled, int32_t* winners) {
+RX_HOST_DEVICE void pool_strip(const T* values, int64_t channels, const int32_t* rows, int count,
+                               T* pooled, int32_t* winners) {
   constexpr int W = kLanes<T>;
   Vec<T> best[kVectors];
   Vec<Int<T>> winner[kVectors];
@@ -43,7 +43,7 @@ void pool_bin(const T* values, int64_t channels, const int32_t* rows, int count,
     for (; c + 4 * W <= channels; c += 4 * W)
       pool_strip<4>(values + c, channels, rows, count, pooled + c, winners + c);
     for (; c < channels; c += W) {
-      const int64_t at = lesser(c, channels - W);  // the last strip may overlap
+      const int64_t at = min(c, channels - W);  // the last strip may overlap
       pool_strip<1>(values + at, channels, rows, count, pooled + at, winners + at);
     }
   } else {

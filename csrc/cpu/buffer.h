@@ -49,9 +49,9 @@ class Columns {
   struct View {
     const T *x, *y, *z;
 
-    RX_SHARED View from(int64_t i) const { return {x + i, y + i, z + i}; }
-    RX_SHARED Vec3<T> point(int64_t i) const { return {x[i], y[i], z[i]}; }
-    RX_SHARED Vec3<Vec<T>> points(int64_t i) const {
+    RX_HOST_DEVICE View from(int64_t i) const { return {x + i, y + i, z + i}; }
+    RX_HOST_DEVICE Vec3<T> point(int64_t i) const { return {x[i], y[i], z[i]}; }
+    RX_HOST_DEVICE Vec3<Vec<T>> points(int64_t i) const {
       return {load(x + i), load(y + i), load(z + i)};
     }
   };

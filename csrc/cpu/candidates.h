@@ -19,7 +19,7 @@ struct Bound {
 };
 
 // How many points a guessed radius should admit.
-RX_SHARED double wanted_count(int64_t k) { return k + 1.5 * std::sqrt(double(k)) + 4; }
+RX_HOST_DEVICE double wanted_count(int64_t k) { return k + 1.5 * std::sqrt(double(k)) + 4; }
 
 template <class I>
 class Candidates {
@@ -34,13 +34,13 @@ class Candidates {
         sorted_indices_(2 * half_) {}
 
   // Sorts by key, then index, and keeps the first `count`.
-  void keep_least(int64_t count) {
+  void partial_sort(int64_t count) {
     if (size <= kMostRanked)
       sort_by_rank(0, size, 0);
     else
       sort_by_cutting(0, size, count);
     std::swap(keys, sorted_keys_), std::swap(indices, sorted_indices_);
-    size = lesser(count, size);
+    size = min(count, size);
   }
 
   Buffer<I> keys, indices;
@@ -51,7 +51,7 @@ class Candidates {
 
   // Finds the places of kVectors vectors of items, from item `first`, and returns their sum.
   template <int kVectors, bool kBreakTies>
-  static RX_SHARED int rank(const I* keys, const I* indices, int size, int first, I* places) {
+  static RX_HOST_DEVICE int rank(const I* keys, const I* indices, int size, int first, I* places) {
     Vec<I> key[kVectors], index[kVectors], place[kVectors] = {}, total{};
     for (int v = 0; v < kVectors; ++v)
       key[v] = load(keys + first + v * W), index[v] = load(indices + first + v * W);
@@ -73,7 +73,7 @@ class Candidates {
   }
 
   template <bool kBreakTies>
-  static RX_SHARED int rank_all(const I* keys, const I* indices, int size, I* places) {
+  static RX_HOST_DEVICE int rank_all(const I* keys, const I* indices, int size, I* places) {
     int total = 0, first = 0;
     for (; first + 3 * W < size; first += 4 * W)
       total += rank<4, kBreakTies>(keys, indices, size, first, places);

@@ -16,11 +16,11 @@ Matches<T> matches_of(const Matches<T>& all, const Cloud<T>& cloud, int64_t b) {
 
 // The first of kCount points from `first` that is `distance` from the query.
 template <int kCount, class T>
-RX_SHARED int64_t recover(typename Columns<T>::View points, int64_t first, Vec3<T> query,
-                          T distance) {
-  for (;; first += lesser(kCount, 64)) {
+RX_HOST_DEVICE int64_t recover(typename Columns<T>::View points, int64_t first, Vec3<T> query,
+                               T distance) {
+  for (;; first += min(kCount, 64)) {
     uint64_t equal = 0;
-    for (int j = 0; j < lesser(kCount, 64); j += kLanes<T>) {
+    for (int j = 0; j < min(kCount, 64); j += kLanes<T>) {
       const Vec<T> d = squared_distance(points.points(first + j), splat(query));
       equal |= uint64_t{bits_of(d == splat(distance))} << j;
     }
@@ -50,7 +50,7 @@ void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
     Vec<I> a_span[kRows] = {};
     for (int r = 0; r < kRows; ++r) a_least[r] = a_best[r] = far;
     for (int64_t span = 0; span < b_size; span += kSpan) {
-      for (int64_t j = span; j < lesser(span + kSpan, b_size); j += kHeld * W) {
+      for (int64_t j = span; j < min(span + kSpan, b_size); j += kHeld * W) {
         Vec3<V> held[kHeld];
         V b_least[kHeld];
         for (int v = 0; v < kHeld; ++v) held[v] = b_points.points(j + v * W), b_least[v] = far;
@@ -60,8 +60,8 @@ void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
           V least = a_least[r];
           for (int v = 0; v < kHeld; ++v) {
             const V d = squared_distance(held[v], p);
-            least = lesser(least, d);
-            if (kBoth) b_least[v] = lesser(b_least[v], d);
+            least = min(least, d);
+            if (kBoth) b_least[v] = min(b_least[v], d);
           }
           a_least[r] = least;
         }
@@ -69,7 +69,7 @@ void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
           const int64_t at = j + v * W;
           const V best = load(&b_best[at]);
           store(&b_block[at], b_least[v] < best ? splat<I>(block) : load(&b_block[at]));
-          store(&b_best[at], lesser(best, b_least[v]));
+          store(&b_best[at], min(best, b_least[v]));
         }
       }
       for (int r = 0; r < kRows; ++r) {
@@ -77,7 +77,7 @@ void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
         a_best[r] = a_least[r];
       }
     }
-    for (int r = 0; r < lesser<int64_t>(kRows, a_size - block); ++r) {
+    for (int r = 0; r < min<int64_t>(kRows, a_size - block); ++r) {
       const T distance = from_a.distances[block + r] = lane_min(a_best[r]);
       const I span = lane_min(a_best[r] == splat(distance) ? a_span[r] : splat<I>(b_size));
       from_a.indices[block + r] =
@@ -138,7 +138,7 @@ void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
     const int64_t a_size = args.a.length(b), b_size = args.b.length(b);
     const bool usable = is_usable(args.a, b) && is_usable(args.b, b);
     // A point's share of the tree method costs about as much as 120 vectors of distances.
-    const bool small = a_size * b_size / kLanes<T> <= 120 * (a_size + b_size) / lesser(threads, 4);
+    const bool small = a_size * b_size / kLanes<T> <= 120 * (a_size + b_size) / min(threads, 4);
     if (usable && !small)
       match_by_trees(args, b, threads);
     else if (usable && args.directions == 2)

@@ -11,8 +11,8 @@ namespace {
 
 // Takes kRows rows from `first` at once, which saves loading and storing the maxima for each.
 template <int kRows, class T>
-RX_SHARED void take_rows(const T* values, int64_t channels, int64_t first, int64_t width,
-                         T* largest, Int<T>* winners) {
+RX_HOST_DEVICE void take_rows(const T* values, int64_t channels, int64_t first, int64_t width,
+                              T* largest, Int<T>* winners) {
   int64_t c = 0;
   for (; c + kLanes<T> <= width; c += kLanes<T>) {
     Vec<T> best = load(largest + c);

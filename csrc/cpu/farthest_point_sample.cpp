@@ -19,7 +19,7 @@ template <class T>
 void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t count,
                         int64_t* out) {
   using I = Int<T>;
-  constexpr int W = kLanes<T>, kChunk = lesser(8 * W, 64);
+  constexpr int W = kLanes<T>, kChunk = min(8 * W, 64);
   const int64_t size = cloud.length(b), padded = round_up(size, kChunk);
   const Columns<T> columns(cloud, b, kChunk, 0);
   const auto points = columns.view();
@@ -37,12 +37,12 @@ void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t 
       Vec<T> most;
       for (int j = 0; j < kChunk; j += W) {
         const Vec<T> d =
-            lesser(load(distances + chunk + j), squared_distance(points.points(chunk + j), sample));
+            min(load(distances + chunk + j), squared_distance(points.points(chunk + j), sample));
         store(distances + chunk + j, d);
-        most = j ? greater(most, d) : d;
+        most = j ? max(most, d) : d;
       }
       where = most > best ? splat<I>(chunk) : where;
-      best = greater(best, most);
+      best = max(best, most);
     }
     const Vec<T> top = splat(lane_max(best));
     const int64_t chunk = lane_min(best == top ? where : splat(std::numeric_limits<I>::max()));
@@ -78,21 +78,20 @@ class TreeSampler {
     I indices[kFan];
   };
 
-  static RX_SHARED Farthest farthest_of(const Children& children) {
+  static RX_HOST_DEVICE Farthest farthest_of(const Children& children) {
     Vec<T> most = load(children.distances);
-    for (int c = W; c < kFan; c += W) most = greater(most, load(children.distances + c));
+    for (int c = W; c < kFan; c += W) most = max(most, load(children.distances + c));
     const T top = lane_max(most);
     Vec<I> lowest = splat(std::numeric_limits<I>::max());
     for (int c = 0; c < kFan; c += W)
-      lowest = load(children.distances + c) == splat(top)
-                   ? lesser(lowest, load(children.indices + c))
-                   : lowest;
+      lowest = load(children.distances + c) == splat(top) ? min(lowest, load(children.indices + c))
+                                                          : lowest;
     return {top, lane_min(lowest)};
   }
 
   // `taken` is the sample's index if this leaf may hold it, or else negative.
   template <bool kFirst>
-  RX_SHARED Farthest update_leaf(int64_t first, int size, const Vec3<Vec<T>> sample, I taken) {
+  RX_HOST_DEVICE Farthest update_leaf(int64_t first, int size, const Vec3<Vec<T>> sample, I taken) {
     const auto points = tree_.view().from(first);
     const I* const indices = tree_.indices() + first;
     T* const distances = &distances_[first];
@@ -101,7 +100,7 @@ class TreeSampler {
     const int last = (size - 1) / W * W;
     const Vec<I> real = lane_numbers<I>() < splat<I>(size - last);
     const auto updated = [&](int i) {
-      const Vec<T> d = lesser(load(distances + i), squared_distance(points.points(i), sample));
+      const Vec<T> d = min(load(distances + i), squared_distance(points.points(i), sample));
       return taken < 0 ? d : load(indices + i) == splat(taken) ? splat<T>(kTaken) : d;
     };
     const Vec<T> tail = real ? updated(last) : splat<T>(kTaken - 1);
@@ -110,13 +109,13 @@ class TreeSampler {
     for (int i = 0; i < last; i += W) {
       const Vec<T> d = updated(i);
       store(distances + i, d);
-      most = greater(most, d);
+      most = max(most, d);
     }
     const Vec<T> top = splat(lane_max(most));
     const Vec<I> never = splat(std::numeric_limits<I>::max());
     Vec<I> lowest = tail == top ? load(indices + last) : never;
     for (int i = 0; i < last; i += W)
-      lowest = lesser(lowest, load(distances + i) == top ? load(indices + i) : never);
+      lowest = min(lowest, load(distances + i) == top ? load(indices + i) : never);
     return {top[0], lane_min(lowest)};
   }
 
@@ -157,7 +156,7 @@ bool tree_pays(int64_t size, int64_t count) { return count * (size - 1100) > 120
 template <class T>
 void farthest_point_sample(const Context& context, const FarthestPointSample<T>& args) {
   const auto sample = [&](int64_t b, int threads) {
-    const int64_t size = args.points.length(b), count = lesser(args.count, size);
+    const int64_t size = args.points.length(b), count = min(args.count, size);
     int64_t* const out = args.indices + b * args.count;
     std::fill(out + count, out + args.count, -1);
     if (count == 0) return;

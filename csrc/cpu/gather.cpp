@@ -9,10 +9,10 @@ namespace rx {
 namespace {
 
 template <class T>
-RX_SHARED void copy_rows(const Gather<T> args, int64_t bytes, int64_t begin, int64_t end) {
+RX_HOST_DEVICE void copy_rows(const Gather<T> args, int64_t bytes, int64_t begin, int64_t end) {
   for (int64_t b = begin / args.count, at = begin; at < end; ++b) {
     const char* values = args.values + b * args.size * bytes;
-    for (const int64_t stop = lesser(end, (b + 1) * args.count); at < stop; ++at) {
+    for (const int64_t stop = min(end, (b + 1) * args.count); at < stop; ++at) {
       const int64_t index = args.indices[at];
       if (index >= 0 && index < args.size)
         memcpy(args.rows + at * bytes, values + index * bytes, bytes);

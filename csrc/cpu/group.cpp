@@ -46,7 +46,7 @@ class GroupWriter {
     while (last > 0 && found.keys[last - 1] == found.keys[last]) --last;
     const Vec3<T> farthest = points.point(b, found.indices[last]) - query;
     std::copy_n(found.indices.get(), count, found.keys.get());
-    found.keep_least(count);
+    found.partial_sort(count);
 
     Vec3<T> sum{};
     for (int64_t j = 0; j < count; ++j) {
@@ -66,7 +66,7 @@ class GroupWriter {
     for (int64_t j = 0; j < count; j += kLanes<T>) {
       const V along = dot(offsets.points(j), splat(shape.axis));
       store(&along_[j], along);
-      low = lesser(low, along), high = greater(high, along);
+      low = min(low, along), high = max(high, along);
     }
     const T lowest = lane_min(low);
     const T per_length = is_finite(shape)
@@ -97,7 +97,7 @@ class GroupWriter {
         for (int a = 0; a < 3; ++a) axes[a] = splat(load_point(args_.frame, 3 * b + a));
         principal_features(v, wide, splat(query - load_point(args_.center, b)), axes, values);
       }
-      for (int lane = 0; lane < lesser<int64_t>(kLanes<T>, count - j); ++lane)
+      for (int lane = 0; lane < min<int64_t>(kLanes<T>, count - j); ++lane)
         for (int f = 0; f < kWidth; ++f)
           out[int64_t{slots_[j + lane]} * kWidth + f] = values[f][lane];
     }

@@ -19,15 +19,15 @@ struct Strided {
 
 // A tile is this many vectors wide, and as tall as the registers allow.
 template <class T>
-constexpr int kTileVectors = lesser(kVectorBytes == 64 ? 4 : 2, kHidden / kLanes<T>);
+constexpr int kTileVectors = min(kVectorBytes == 64 ? 4 : 2, kHidden / kLanes<T>);
 template <class T>
 constexpr int kTileColumns = kTileVectors<T> * kLanes<T>;
 constexpr int kTileRows = 6;
 
 // Calls finish(i, j, vector) with the tile of a b that starts at (row, column).
 template <int kRows, class T, class Finish>
-RX_SHARED void multiply_tile(Strided<T> a, const T* b, int b_step, int depth, int row, int column,
-                             Finish finish) {
+RX_HOST_DEVICE void multiply_tile(Strided<T> a, const T* b, int b_step, int depth, int row,
+                                  int column, Finish finish) {
   constexpr int W = kLanes<T>, kVectors = kTileVectors<T>;
   Vec<T> sums[kRows][kVectors] = {};
   const T* left = a.data + row * a.row_step;
@@ -52,14 +52,15 @@ RX_SHARED void multiply_tile(Strided<T> a, const T* b, int b_step, int depth, in
 
 // The whole product with b [depth, columns]. `rows` is rounded up to a multiple of kRows.
 template <int kRows = kTileRows, class T, class Finish>
-RX_SHARED void multiply(Strided<T> a, const T* b, int rows, int depth, int columns, Finish finish) {
+RX_HOST_DEVICE void multiply(Strided<T> a, const T* b, int rows, int depth, int columns,
+                             Finish finish) {
   for (int row = 0; row < rows; row += kRows)
     for (int column = 0; column < columns; column += kTileColumns<T>)
       multiply_tile<kRows>(a, b, columns, depth, row, column, finish);
 }
 
 template <class T>
-RX_SHARED void add_to(double* totals, Vec<T> v) {
+RX_HOST_DEVICE void add_to(double* totals, Vec<T> v) {
   for (int lane = 0; lane < kLanes<T>; ++lane) totals[lane] += v[lane];
 }
 

@@ -9,8 +9,8 @@ namespace {
 
 // Pools slots [begin, end) of one query's outputs z, which is at least one row.
 template <class T>
-RX_SHARED void pool_bin(const T* z, int begin, int end, const T* bias, T* pooled,
-                        uint8_t* winners) {
+RX_HOST_DEVICE void pool_bin(const T* z, int begin, int end, const T* bias, T* pooled,
+                             uint8_t* winners) {
   using I = Int<T>;
   constexpr int W = kLanes<T>, kVectors = 4;
   alignas(64) I slots[kLifted];
@@ -24,7 +24,7 @@ RX_SHARED void pool_bin(const T* z, int begin, int end, const T* bias, T* pooled
       for (int v = 0; v < kVectors; ++v) {
         const Vec<T> value = load(z + j * kLifted + c + v * W);
         winner[v] = value > best[v] ? slot : winner[v];
-        best[v] = greater(best[v], value);
+        best[v] = max(best[v], value);
       }
     }
     for (int v = 0; v < kVectors; ++v) {

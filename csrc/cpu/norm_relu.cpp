@@ -30,7 +30,7 @@ struct Channels {
 // Calls body(at) along a row, where at(array) is a vector of the array's channels or, at the end of
 // the row, one of them, and at.set(array, value) writes the same.
 template <class T, class Body>
-RX_SHARED void along_channels(int64_t channels, Body body) {
+RX_HOST_DEVICE void along_channels(int64_t channels, Body body) {
   struct Wide {
     int64_t c;
     Vec<T> operator()(const T* array) const { return load(array + c); }
@@ -102,7 +102,7 @@ void norm_relu_backward_sums(const Context& context, const NormReluBackwardSums<
     T* to_bias = sums.get() + channels;
     for (int64_t run = begin; run < end; run += kRun) {
       std::fill_n(to_gain, channels, 0), std::fill_n(to_bias, channels, 0);
-      for (int64_t row = run; row < lesser(run + kRun, end); ++row) {
+      for (int64_t row = run; row < min(run + kRun, end); ++row) {
         if (!input.is_real(row)) continue;
         const T *x = input.values + row * channels, *grad = args.grad_output + row * channels;
         along_channels<T>(channels, [&](auto at) {

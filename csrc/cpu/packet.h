@@ -16,7 +16,7 @@ struct Entries {
   Vec<I> key, index;
 
   // A true comparison is -1, which turns "less" into "less or equal".
-  RX_SHARED Vec<I> precede(const Entries& o) const { return key + (index < o.index) < o.key; }
+  RX_HOST_DEVICE Vec<I> precede(const Entries& o) const { return key + (index < o.index) < o.key; }
 };
 
 template <class T>
@@ -30,12 +30,12 @@ class Packet {
   // Calls write(i, neighbours) for each query_of(i) in [begin, end). For each packet of them,
   // search() must offer every point that could matter.
   template <class QueryOf, class Search, class Write>
-  RX_SHARED void answer(int64_t begin, int64_t end, QueryOf query_of, Search search,
-                        Write&& write) {
+  RX_HOST_DEVICE void answer(int64_t begin, int64_t end, QueryOf query_of, Search search,
+                             Write&& write) {
     for (int64_t first = begin; first < end; first += W) {
-      const int lanes = lesser<int64_t>(W, end - first), k = k_;
+      const int lanes = min<int64_t>(W, end - first), k = k_;
       for (int lane = 0; lane < W; ++lane) {
-        const Vec3<T> query = query_of(first + lesser(lane, lanes - 1));
+        const Vec3<T> query = query_of(first + min(lane, lanes - 1));
         queries_.x[lane] = query.x, queries_.y[lane] = query.y, queries_.z[lane] = query.z;
       }
       std::fill_n(lists_.get(), k, Entries<I>{splat(Bound<T>{}.key), splat(Bound<T>{}.index)});
@@ -52,7 +52,7 @@ class Packet {
 
   // Offers every lane `size` points, at most kMostOffered, whose indices are index_of(i).
   template <class IndexOf>
-  RX_SHARED void offer(typename Columns<T>::View points, int size, IndexOf index_of) {
+  RX_HOST_DEVICE void offer(typename Columns<T>::View points, int size, IndexOf index_of) {
     const auto key_of = [&, queries = queries_](int i) {
       return distance_keys<T>(squared_distance(splat(points.point(i)), queries));
     };
@@ -60,7 +60,7 @@ class Packet {
     if (k_ == 1) {
       for (int i = 0; i < size; ++i) {
         const Entries<I> next{key_of(i), splat<I>(index_of(i))};
-        last = {lesser(next.key, last.key), next.precede(last) ? next.index : last.index};
+        last = {min(next.key, last.key), next.precede(last) ? next.index : last.index};
       }
       lists_[0] = last;
       return;
@@ -78,18 +78,20 @@ class Packet {
     }
   }
 
-  RX_SHARED const Vec3<Vec<T>>& queries() const { return queries_; }
-  RX_SHARED const Entries<I>& bound() const { return lists_[k_ - 1]; }  // each lane's k-th so far
+  RX_HOST_DEVICE const Vec3<Vec<T>>& queries() const { return queries_; }
+  RX_HOST_DEVICE const Entries<I>& bound() const {
+    return lists_[k_ - 1];
+  }  // each lane's k-th so far
 
  private:
-  RX_SHARED void insert(const Entries<I> next) {
+  RX_HOST_DEVICE void insert(const Entries<I> next) {
     Entries<I>* const lists = lists_.get();
     Entries<I> carried = next;
     for (int j = 0, k = k_; j < k; ++j) {
       const Entries<I> own = lists[j];
       const Vec<I> moves = next.precede(own);
-      lists[j] = {lesser(carried.key, own.key), moves ? carried.index : own.index};
-      carried = {greater(next.key, own.key), moves ? own.index : next.index};
+      lists[j] = {min(carried.key, own.key), moves ? carried.index : own.index};
+      carried = {max(next.key, own.key), moves ? own.index : next.index};
     }
   }
 

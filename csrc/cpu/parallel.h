@@ -47,7 +47,7 @@ void parallel_for(int threads, int64_t count, Body body) {
   work(omp_get_thread_num());
 #else
   std::vector<std::thread> helpers;
-  for (int t = 1; t < lesser<int64_t>(threads, count); ++t) helpers.emplace_back(work, t);
+  for (int t = 1; t < min<int64_t>(threads, count); ++t) helpers.emplace_back(work, t);
   work(0);
   for (std::thread& helper : helpers) helper.join();
 #endif
@@ -57,8 +57,7 @@ void parallel_for(int threads, int64_t count, Body body) {
 // Runs body(begin, end) over ranges that cover [0, count), each at least `grain` long.
 template <class Body>
 void parallel_ranges(int threads, int64_t count, int64_t grain, Body body) {
-  const int64_t ranges =
-      clamp(count / greater<int64_t>(grain, 1), 1, threads > 1 ? 16 * threads : 1);
+  const int64_t ranges = clamp(count / max<int64_t>(grain, 1), 1, threads > 1 ? 16 * threads : 1);
   parallel_for(threads, ranges,
                [&](int64_t r) { body(count * r / ranges, count * (r + 1) / ranges); });
 }
@@ -81,7 +80,7 @@ void parallel_strips(int threads, int64_t batch, int64_t rows, int64_t channels,
       batch * rows * channels < 16384 ? 1 : threads, batch, [&](int64_t b, int sharing) {
         const int64_t lines = ceil_div(channels, kLine), strips = clamp(lines / 4, 1, sharing);
         parallel_for(sharing, strips, [&](int64_t s) {
-          body(b, lines * s / strips * kLine, lesser(lines * (s + 1) / strips * kLine, channels));
+          body(b, lines * s / strips * kLine, min(lines * (s + 1) / strips * kLine, channels));
         });
       });
 }
@@ -91,7 +90,7 @@ void parallel_strips(int threads, int64_t batch, int64_t rows, int64_t channels,
 template <class Body>
 void parallel_sum(int threads, int64_t count, int64_t grain, int64_t size, double* total,
                   Body body) {
-  const int64_t ranges = clamp(count / greater<int64_t>(grain, 1), 1, 64), stride = size + 16;
+  const int64_t ranges = clamp(count / max<int64_t>(grain, 1), 1, 64), stride = size + 16;
   std::vector<double> partials(ranges * stride);
   parallel_for(threads, ranges, [&](int64_t r) {
     body(count * r / ranges, count * (r + 1) / ranges, &partials[r * stride]);

@@ -8,8 +8,8 @@ namespace rx {
 // Copies each column's [from, from + size) to the same length at `to`, which must not overlap it:
 // first the items whose key is below `cut`, then the others. Returns how many are below.
 template <class K, class... Column>
-RX_SHARED int64_t partition(const K* keys, K cut, int64_t from, int64_t size, int64_t to,
-                            Column*... columns) {
+RX_HOST_DEVICE int64_t partition(const K* keys, K cut, int64_t from, int64_t size, int64_t to,
+                                 Column*... columns) {
   constexpr int W = kLanes<K>;
   const int64_t end = from + size;
   int64_t left = to, right = to + size;
@@ -35,8 +35,8 @@ RX_SHARED int64_t partition(const K* keys, K cut, int64_t from, int64_t size, in
 
 // A value near the median of at least nine.
 template <class K>
-RX_SHARED K sampled_median(const K* values, int64_t size) {
-  const auto median = [](K a, K b, K c) { return greater(lesser(a, b), lesser(greater(a, b), c)); };
+RX_HOST_DEVICE K sampled_median(const K* values, int64_t size) {
+  const auto median = [](K a, K b, K c) { return max(min(a, b), min(max(a, b), c)); };
   const int64_t step = size / 9;
   const auto of_three = [&](int i) {
     return median(values[i * step], values[(i + 3) * step], values[(i + 6) * step]);

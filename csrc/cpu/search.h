@@ -72,17 +72,17 @@ void search_all(const Search<T>& search, int64_t b, int64_t count, int64_t k, in
     auto write = make_writer();
     const auto offer_all = [&] {
       for (int64_t first = 0; first < size; first += kRun)
-        packet.offer(points.view().from(first), lesser(kRun, size - first),
+        packet.offer(points.view().from(first), min(kRun, size - first),
                      [=](int i) { return first + i; });
     };
     packet.answer(
-        begin * W, lesser(end * W, count), [&](int64_t q) { return search.queries.point(b, q); },
+        begin * W, min(end * W, count), [&](int64_t q) { return search.queries.point(b, q); },
         offer_all, write);
   });
 }
 
 // A tree costs about 64 scans to build, and then a query costs as much as scanning `even` points.
-RX_SHARED bool tree_pays(int64_t queries, int64_t points, int64_t k) {
+RX_HOST_DEVICE bool tree_pays(int64_t queries, int64_t points, int64_t k) {
   const int64_t even = (k <= kMostInPackets ? 64 : 512) + 24 * k;
   return queries * (points - even) > 64 * points;
 }
@@ -92,7 +92,7 @@ RX_SHARED bool tree_pays(int64_t queries, int64_t points, int64_t k) {
 template <class T, class MakeWriter>
 void search_neighbors(const Context& context, const Search<T>& search, MakeWriter make_writer) {
   parallel_clouds(context.threads, search.batch, [&](int64_t b, int threads) {
-    const int64_t size = search.points.length(b), k = lesser(search.k, size);
+    const int64_t size = search.points.length(b), k = min(search.k, size);
     const int64_t queries = size ? search.queries.length(b) : 0;
     const auto make_own_writer = [&] {
       return [b, write = make_writer()](int64_t q, Candidates<Int<T>>& found) mutable {

@@ -35,7 +35,7 @@ class PacketSearcher {
   // run of them is then a compact packet.
   void arrange(typename Columns<T>::View points, int size, const Box<T>& box) {
     const Vec3<T> sides = box.high - box.low;
-    const int longest = sides.x > greater(sides.y, sides.z) ? 0 : sides.y > sides.z ? 1 : 2;
+    const int longest = sides.x > max(sides.y, sides.z) ? 0 : sides.y > sides.z ? 1 : 2;
     const int next = (longest + (sides[(longest + 1) % 3] > sides[(longest + 2) % 3] ? 1 : 2)) % 3;
     const Vec<T> middle = splat(box.low[longest] + sides[longest] / 2);
     for (int i = 0; i < size; i += W) {
@@ -46,7 +46,7 @@ class PacketSearcher {
       store(&order_.indices[i], lane_numbers<I>() + i);
     }
     order_.size = size;
-    order_.keep_least(size);
+    order_.partial_sort(size);
   }
 
   void search() {
@@ -91,7 +91,7 @@ class PacketSearcher {
     }
   }
 
-  RX_SHARED void scan(int64_t first, int size) {
+  RX_HOST_DEVICE void scan(int64_t first, int size) {
     const I* const indices = tree_.indices() + first;
     packet_.offer(tree_.view().from(first), size, [=](int i) { return indices[i]; });
     widest_ = splat(lane_max(packet_.bound().key));

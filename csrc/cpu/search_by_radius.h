@@ -45,7 +45,7 @@ class RadiusSearcher {
       if (found_.size >= k_) break;
       guess *= 1.5f * wanted_ / (found_.size + 1);
     }
-    found_.keep_least(k_);
+    found_.partial_sort(k_);
     guess_ = bit_cast<T>(found_.keys[k_ - 1]) * (wanted_ / k_);
   }
 
@@ -78,7 +78,7 @@ class RadiusSearcher {
       }
       if (count < most) return;
       found_.size = count;
-      found_.keep_least(k_);
+      found_.partial_sort(k_);
       bound = {found_.keys[k_ - 1], found_.indices[k_ - 1]};
       count = k_, most = k_ + k_ / 2 + 8, crowded_ = true;
     });
@@ -92,14 +92,14 @@ class RadiusSearcher {
     int64_t first;
   };
 
-  static RX_SHARED bool precedes(I key, I index, const Pending& other) {
+  static RX_HOST_DEVICE bool precedes(I key, I index, const Pending& other) {
     return key < other.key || (key == other.key && index < other.lowest);
   }
 
   // Calls scan(first, size) for every leaf that could hold a point no later than (bound.key,
   // bound.index), nearest first. scan may lower the bound.
   template <class Scan>
-  RX_SHARED void walk(const Vec3<Vec<T>>& q, const Bound<T>& bound, Scan scan) const {
+  RX_HOST_DEVICE void walk(const Vec3<Vec<T>>& q, const Bound<T>& bound, Scan scan) const {
     constexpr int kFan = Tree<T>::kFan;
     Pending* const stack = stack_.get();
     int top = 0;

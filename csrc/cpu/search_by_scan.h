@@ -34,7 +34,7 @@ class ScanSearcher {
       for (int v = 0; v < 4; ++v) {
         const Vec<I> key = distance_keys<T>(squared_distance(points.points(i + v * W), q));
         store(keys + i + v * W, key);
-        least[v] = lesser(least[v], key);
+        least[v] = min(least[v], key);
       }
 
     const Vec<I> limit = splat(2 * k_ <= kStep ? kth_of(least) + 1 : choose_limit(padded));
@@ -46,25 +46,24 @@ class ScanSearcher {
         store(indices + count, partition_lanes(index, inside));
         count += __builtin_popcount(inside);
       }
-    count = lesser(count, size);  // padding gets in only when every point does
+    count = min(count, size);  // padding gets in only when every point does
     I* const found_keys = found_.keys.get();
     for (int i = 0; i < count; ++i) found_keys[i] = keys[indices[i]];
     found_.size = count;
-    found_.keep_least(k_);
+    found_.partial_sort(k_);
     return found_;
   }
 
  private:
-  // The k-th least of the lanes' minima: at least k keys are no greater, and seldom many more.
-  RX_SHARED I kth_of(const Vec<I> (&minima)[4]) const {
-    if (k_ == 1)
-      return lane_min(lesser(lesser(minima[0], minima[1]), lesser(minima[2], minima[3])));
+  // The k-th least of the lanes' minima: at least k keys are no max, and seldom many more.
+  RX_HOST_DEVICE I kth_of(const Vec<I> (&minima)[4]) const {
+    if (k_ == 1) return lane_min(min(min(minima[0], minima[1]), min(minima[2], minima[3])));
     I all[kStep];
     memcpy(all, minima, sizeof all);
     Vec<I> before[4] = {}, kth{};
     for (const I other : all)
       for (int v = 0; v < 4; ++v) before[v] -= splat(other) < minima[v];
-    for (int v = 0; v < 4; ++v) kth = greater(kth, minima[v] & (before[v] < splat<I>(k_)));
+    for (int v = 0; v < 4; ++v) kth = max(kth, minima[v] & (before[v] < splat<I>(k_)));
     return lane_max(kth);
   }
 
@@ -84,7 +83,7 @@ class ScanSearcher {
       const I count = lane_sum(below[0] + below[1] + below[2] + below[3]);
       (count < k_ ? low : high) = limit;
       // On a surface, the count grows as the squared radius.
-      guess = bit_cast<T>(limit) * (wanted_ / greater<T>(count, 1));
+      guess = bit_cast<T>(limit) * (wanted_ / max<T>(count, 1));
       if (count >= k_ && count <= 2 * wanted_ - k_) break;
     }
     if (guess > 0 && is_finite(guess)) guess_ = guess;

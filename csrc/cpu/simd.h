@@ -41,30 +41,30 @@ template <class T>
 using Int = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
 template <class T>
-RX_SHARED Vec<T> load(const T* from) {
+RX_HOST_DEVICE Vec<T> load(const T* from) {
   Vec<T> v;
   memcpy(&v, from, sizeof v);
   return v;
 }
 
 template <class T>
-RX_SHARED void store(T* to, Vec<T> v) {
+RX_HOST_DEVICE void store(T* to, Vec<T> v) {
   typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 
 template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
-RX_SHARED Vec<T> splat(T value) {
+RX_HOST_DEVICE Vec<T> splat(T value) {
   return value - Vec<T>{};
 }
 
 template <class T>
-RX_SHARED Vec3<Vec<T>> splat(Vec3<T> p) {
+RX_HOST_DEVICE Vec3<Vec<T>> splat(Vec3<T> p) {
   return {splat(p.x), splat(p.y), splat(p.z)};
 }
 
 template <class I>
-RX_SHARED Vec<I> lane_numbers() {
+RX_HOST_DEVICE Vec<I> lane_numbers() {
   static constexpr I kNumbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load(kNumbers);
 }
@@ -72,7 +72,7 @@ RX_SHARED Vec<I> lane_numbers() {
 template <class T>
 struct VectorMath {
   using V = Vec<T>;
-  static RX_SHARED V fma(V a, V b, V c) {
+  static RX_HOST_DEVICE V fma(V a, V b, V c) {
 #if defined(__FMA__)
     if constexpr (sizeof(T) == 4)
       return RX_X86(fmadd_ps)(a, b, c);
@@ -88,7 +88,7 @@ struct VectorMath {
     return c;
 #endif
   }
-  static RX_SHARED V sqrt(V a) {
+  static RX_HOST_DEVICE V sqrt(V a) {
     for (int i = 0; i < kLanes<T>; ++i) a[i] = std::sqrt(a[i]);
     return a;
   }
@@ -100,7 +100,7 @@ struct Math<Vec<double>> : VectorMath<double> {};
 
 // For sums whose last bit is free: processors without FMA need not imitate it.
 template <class V>
-RX_SHARED V multiply_add(V a, V b, V c) {
+RX_HOST_DEVICE V multiply_add(V a, V b, V c) {
 #if defined(__FMA__) || defined(__aarch64__)
   return Math<V>::fma(a, b, c);
 #else
@@ -110,21 +110,21 @@ RX_SHARED V multiply_add(V a, V b, V c) {
 
 #ifdef RX_X86
 // Compilers do not reliably find these instructions, though they mean the same, NaN included.
-#define RX_EXTREME(name, T, instruction)      \
-  template <>                                 \
-  RX_SHARED Vec<T> name(Vec<T> a, Vec<T> b) { \
-    return RX_X86(instruction)(b, a);         \
+#define RX_EXTREME(name, T, instruction)           \
+  template <>                                      \
+  RX_HOST_DEVICE Vec<T> name(Vec<T> a, Vec<T> b) { \
+    return RX_X86(instruction)(b, a);              \
   }
-RX_EXTREME(lesser, float, min_ps)
-RX_EXTREME(lesser, double, min_pd)
-RX_EXTREME(greater, float, max_ps)
-RX_EXTREME(greater, double, max_pd)
+RX_EXTREME(min, float, min_ps)
+RX_EXTREME(min, double, min_pd)
+RX_EXTREME(max, float, max_ps)
+RX_EXTREME(max, double, max_pd)
 #undef RX_EXTREME
 #endif
 
 // One bit for each lane where a comparison held.
 template <class Mask>
-RX_SHARED uint32_t bits_of(Mask mask) {
+RX_HOST_DEVICE uint32_t bits_of(Mask mask) {
   constexpr int kWidth = sizeof(mask[0]);
 #if defined(__AVX512F__)
   if constexpr (kWidth == 4)
@@ -143,7 +143,7 @@ RX_SHARED uint32_t bits_of(Mask mask) {
 #endif
 }
 
-RX_SHARED uint64_t low_bits(int count) { return (uint64_t{1} << count) - 1; }
+RX_HOST_DEVICE uint64_t low_bits(int count) { return (uint64_t{1} << count) - 1; }
 
 // Row `bits` lists the 32-bit words of the lanes whose bit is set, and then the others.
 template <int kCount, int kWords>
@@ -158,7 +158,7 @@ constexpr auto make_partition_table() {
 
 // Moves the lanes whose bit is set to the front and the others to the back, each in order.
 template <class V>
-RX_SHARED V partition_lanes(V v, uint32_t bits) {
+RX_HOST_DEVICE V partition_lanes(V v, uint32_t bits) {
   constexpr int kWords = sizeof(v[0]) / 4, kCount = kVectorBytes / sizeof(v[0]);
 #if defined(__AVX512F__)
   const __m512i all = __m512i(v);
@@ -183,7 +183,7 @@ RX_SHARED V partition_lanes(V v, uint32_t bits) {
 }
 
 template <int kStep, class V, std::size_t... kLane>
-RX_SHARED V swap_lanes(V v, std::index_sequence<kLane...>) {
+RX_HOST_DEVICE V swap_lanes(V v, std::index_sequence<kLane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(v, v, (kLane ^ kStep)...);
 #else
@@ -193,7 +193,7 @@ RX_SHARED V swap_lanes(V v, std::index_sequence<kLane...>) {
 
 // Combines the lanes pairwise, leaving the result in every one.
 template <int kStep = 1, class V, class Combine>
-RX_SHARED V across_lanes(V v, Combine combine) {
+RX_HOST_DEVICE V across_lanes(V v, Combine combine) {
   constexpr int kCount = kVectorBytes / sizeof(v[0]);
   if constexpr (kStep == kCount)
     return v;
@@ -203,35 +203,35 @@ RX_SHARED V across_lanes(V v, Combine combine) {
 }
 
 template <class V>
-RX_SHARED auto lane_min(V v) {
-  return across_lanes(v, [](V a, V b) { return lesser(a, b); })[0];
+RX_HOST_DEVICE auto lane_min(V v) {
+  return across_lanes(v, [](V a, V b) { return min(a, b); })[0];
 }
 
 template <class V>
-RX_SHARED auto lane_max(V v) {
-  return across_lanes(v, [](V a, V b) { return greater(a, b); })[0];
+RX_HOST_DEVICE auto lane_max(V v) {
+  return across_lanes(v, [](V a, V b) { return max(a, b); })[0];
 }
 
 template <class V>
-RX_SHARED auto lane_sum(V v) {
+RX_HOST_DEVICE auto lane_sum(V v) {
   return across_lanes(v, [](V a, V b) { return a + b; })[0];
 }
 
 // The box around the lanes' own.
 template <class T>
-RX_SHARED Box<T> box_of_lanes(const Vec3<Vec<T>>& low, const Vec3<Vec<T>>& high) {
+RX_HOST_DEVICE Box<T> box_of_lanes(const Vec3<Vec<T>>& low, const Vec3<Vec<T>>& high) {
   return {{lane_min(low.x), lane_min(low.y), lane_min(low.z)},
           {lane_max(high.x), lane_max(high.y), lane_max(high.z)}};
 }
 
 // distance_key of every lane. Keys are below the sign bit, so they compare as signed integers.
 template <class T>
-RX_SHARED Vec<Int<T>> distance_keys(Vec<T> squared) {
-  return Vec<Int<T>>(lesser(Vec<Key<T>>(squared), splat(kNanKey<T>)));
+RX_HOST_DEVICE Vec<Int<T>> distance_keys(Vec<T> squared) {
+  return Vec<Int<T>>(min(Vec<Key<T>>(squared), splat(kNanKey<T>)));
 }
 
 template <class T>
-RX_SHARED bool are_finite(const T* values, int64_t count) {
+RX_HOST_DEVICE bool are_finite(const T* values, int64_t count) {
   int faults = 0;
   for (int64_t i = 0; i < count; ++i) faults |= !is_finite(values[i]);
   return !faults;

@@ -51,13 +51,13 @@ auto Tree<T>::measure(int64_t first, int64_t size) const -> Range {
                high = low * splat<T>(-1);
   Vec<I> lowest = splat<I>(std::numeric_limits<int32_t>::max());
   const auto include = [&](const Vec3<Vec<T>>& p, Vec<I> index) {
-    low = each_lesser(low, p), high = each_greater(high, p), lowest = lesser(lowest, index);
+    low = each_min(low, p), high = each_max(high, p), lowest = min(lowest, index);
   };
   if (size < W)
     for (int64_t i = 0; i < size; ++i) include(splat(points.point(i)), splat(indices[i]));
   else
     for (int64_t i = 0; i < size; i += W)
-      include(points.points(lesser(i, size - W)), load(indices + lesser(i, size - W)));
+      include(points.points(min(i, size - W)), load(indices + min(i, size - W)));
   return {first, size, box_of_lanes<T>(low, high), int32_t(lane_min(lowest))};
 }
 

@@ -18,7 +18,7 @@ template <class T>
 class Tree {
  public:
   using I = Int<T>;
-  static constexpr int kLeaf = 32, kFan = greater(8, kLanes<T>);
+  static constexpr int kLeaf = 32, kFan = max(8, kLanes<T>);
   static constexpr int kLeastToShare = 4096;  // points, for threads to share the building
 
   struct Node {
@@ -29,16 +29,16 @@ class Tree {
     int children;
 
     // A vector of the children's boxes, from `child` on.
-    RX_SHARED Box<Vec<T>> boxes(int child) const {
+    RX_HOST_DEVICE Box<Vec<T>> boxes(int child) const {
       const auto corner = [&](const auto& c) {
         return Vec3<Vec<T>>{load(c[0] + child), load(c[1] + child), load(c[2] + child)};
       };
       return {corner(low), corner(high)};
     }
-    RX_SHARED Vec<T> distances(const Vec3<Vec<T>>& q, int child) const {
+    RX_HOST_DEVICE Vec<T> distances(const Vec3<Vec<T>>& q, int child) const {
       return squared_distance(boxes(child), Box<Vec<T>>{q, q});
     }
-    RX_SHARED Box<T> box(int c) const {
+    RX_HOST_DEVICE Box<T> box(int c) const {
       return {{low[0][c], low[1][c], low[2][c]}, {high[0][c], high[1][c], high[2][c]}};
     }
   };

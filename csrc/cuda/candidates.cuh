@@ -20,7 +20,7 @@ struct Candidates {
   }
 
   // Sorts the entries and keeps the first `count`.
-  __device__ void keep_least(int count) {
+  __device__ void partial_sort(int count) {
     warp_sync();
     if (size <= kWarp)
       sort_by_rank<1>();
@@ -32,7 +32,7 @@ struct Candidates {
       sort_by_rank<4>();
     else
       sort_by_merging();
-    size = lesser(size, count);
+    size = min(size, count);
   }
 
  private:

@@ -23,7 +23,7 @@ struct Side {
 };
 
 template <class T>
-RX_SHARED Side<T> side_of(const ChamferDistance<T>& args, int side, Posted* posted) {
+RX_HOST_DEVICE Side<T> side_of(const ChamferDistance<T>& args, int side, Posted* posted) {
   return side ? Side<T>{args.b, args.a, args.from_b,
                         posted ? posted + args.batch * args.a.size : nullptr}
               : Side<T>{args.a, args.b, args.from_a, posted};
@@ -49,14 +49,14 @@ __global__ __launch_bounds__(kSweepWarps* kWarp) void sweep(ChamferDistance<floa
   int where[kHeld];
 #pragma unroll
   for (int r = 0; r < kHeld; ++r) {
-    const Vec3<float> p = args.b.point(b, lesser(b_first + r * kWarp + lane, b_size - 1));
+    const Vec3<float> p = args.b.point(b, min(b_first + r * kWarp + lane, b_size - 1));
     span[r * kWarp + lane] = {p.x, p.y, p.z, 0};
-    held[r] = args.a.point(b, lesser(a_first + lane * kHeld + r, a_size - 1));
+    held[r] = args.a.point(b, min(a_first + lane * kHeld + r, a_size - 1));
     best[r] = infinity<float>(), where[r] = 0;
   }
   warp_sync();
   Posted* to_b = side_of(args, 1, posted).posted + b * args.b.size + b_first;
-  for (int chunk = 0; chunk < lesser(kSpan, b_size - b_first); chunk += kChunk) {
+  for (int chunk = 0; chunk < min(kSpan, b_size - b_first); chunk += kChunk) {
     float least[kHeld];
     uint32_t column_key = 0, column_lanes = 0;  // lane j keeps those of the chunk's point j
 #pragma unroll
@@ -103,10 +103,10 @@ __global__ __launch_bounds__(kThreads) void match_by_warps(int64_t batch, Side<T
   Entry<T> best = Entry<T>::last();
   if constexpr (kIndexed) {
     tree.search(b, query, best, paths[warp_id()],
-                [&](Entry<T> entry) { best = warp_least(lesser(best, entry)); });
+                [&](Entry<T> entry) { best = warp_argmin(min(best, entry)); });
   } else {
-    scan_cloud(side.other, b, query, [&](Entry<T> entry) { best = lesser(best, entry); });
-    best = warp_least(best);
+    scan_cloud(side.other, b, query, [&](Entry<T> entry) { best = min(best, entry); });
+    best = warp_argmin(best);
   }
   if (lane_id() > 0) return;
   side.matches.distances[b * side.own.size + i] = bit_cast<T>(best.key);
@@ -137,7 +137,7 @@ __device__ T finish_point(const ChamferDistance<T>& args, const Side<T>& side, i
     int found = 0;
 #pragma unroll 8
     for (int j = chunk - 1; j >= 0; --j)
-      if (squared_distance(side.other.point(b, lesser(first + j, others - 1)), query) == distance)
+      if (squared_distance(side.other.point(b, min(first + j, others - 1)), query) == distance)
         found = j;
     side.matches.indices[at] = first + found;
   } else {
@@ -151,7 +151,7 @@ template <class T>
 __global__ __launch_bounds__(kThreads) void finish_points(ChamferDistance<T> args, Posted* posted,
                                                           const int* finite, int blocks,
                                                           ChamferTotal* partials) {
-  __shared__ ChamferTotal board[kThreads / kWarp];
+  __shared__ ChamferTotal smem[kThreads / kWarp];
   const int64_t job = blockIdx.x / blocks, b = job / args.directions;
   const int64_t i = int64_t{blockIdx.x % blocks} * kThreads + threadIdx.x;
   const int direction = job % args.directions;
@@ -162,10 +162,10 @@ __global__ __launch_bounds__(kThreads) void finish_points(ChamferDistance<T> arg
     if (i < side.own.length(b)) total.add(distance, i);
   }
   total = warp_total(total);
-  if (lane_id() == 0) board[warp_id()] = total;
+  if (lane_id() == 0) smem[warp_id()] = total;
   __syncthreads();
   if (threadIdx.x > 0) return;
-  for (int w = 1; w < kThreads / kWarp; ++w) total.merge(board[w]);
+  for (int w = 1; w < kThreads / kWarp; ++w) total.merge(smem[w]);
   partials[blockIdx.x] = total;
 }
 
@@ -212,7 +212,7 @@ void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
   }
 
   const int64_t totals = batch * args.directions;
-  const int blocks = ceil_div(args.directions == 2 ? greater(a_size, b_size) : a_size, kThreads);
+  const int blocks = ceil_div(args.directions == 2 ? max(a_size, b_size) : a_size, kThreads);
   ChamferTotal* const partials = context.scratch<ChamferTotal>(totals * blocks);
   launch(context, finish_points<T>, totals * blocks, kThreads, args, posted, finite, blocks,
          partials);

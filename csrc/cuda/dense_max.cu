@@ -17,7 +17,7 @@ __global__ __launch_bounds__(kWarps* kWarp) void pool_rows(DenseMax<T> args, int
   const int64_t b = blockIdx.x / strips, c = int64_t{blockIdx.x % strips} * kWarp + lane_id();
   const int size = c < table.channels ? valid_length(table.lengths, b, table.size) : 0;
   // Each warp has a run of rows, so of equal maxima the earlier warp's is the first.
-  const int run = ceil_div(size, kWarps), end = lesser((warp_id() + 1) * run, size);
+  const int run = ceil_div(size, kWarps), end = min((warp_id() + 1) * run, size);
   T best = -infinity<T>();
   int32_t winner = -1;
 #pragma unroll 8

@@ -37,18 +37,18 @@ struct alignas(2 * sizeof(T)) Farthest {
 
 // The index of the block's farthest point. The two boards alternate, which saves a second barrier.
 template <int kWarps, class T>
-__device__ uint32_t elect(Farthest<T> mine, int64_t round) {
+__device__ uint32_t block_argmax(Farthest<T> mine, int64_t round) {
   mine = mine.across_warp();
   if constexpr (kWarps > 1) {
     __shared__ Farthest<T> boards[2][kWarps];
-    Farthest<T>* board = boards[round & 1];
-    if (lane_id() == 0) board[warp_id()] = mine;
+    Farthest<T>* smem = boards[round & 1];
+    if (lane_id() == 0) smem[warp_id()] = mine;
     __syncthreads();
-    if constexpr (kWarps > 4) return board[lane_id() % kWarps].across_warp().index;
-    mine = board[0];
+    if constexpr (kWarps > 4) return smem[lane_id() % kWarps].across_warp().index;
+    mine = smem[0];
 #pragma unroll
     for (int w = 1; w < kWarps; ++w)
-      if (board[w].beats(mine)) mine = board[w];
+      if (smem[w].beats(mine)) mine = smem[w];
   }
   return mine.index;
 }
@@ -56,14 +56,14 @@ __device__ uint32_t elect(Farthest<T> mine, int64_t round) {
 // Runs a cloud's loop. update(index, sample, is_first) returns this thread's farthest point.
 template <int kWarps, class T, class Update>
 __device__ void sample_cloud(const FarthestPointSample<T>& args, Update update) {
-  const int64_t b = blockIdx.x, count = lesser(args.count, args.points.length(b));
+  const int64_t b = blockIdx.x, count = min(args.count, args.points.length(b));
   int64_t* out = args.indices + b * args.count;
   for (int64_t s = count + threadIdx.x; s < args.count; s += kWarps * kWarp) out[s] = -1;
   const T* xyz = args.points.of(b);
   uint32_t next = args.first(b);
   for (int s = 0; s < count; ++s) {
     if (threadIdx.x == 0) out[s] = next;
-    if (s + 1 < count) next = elect<kWarps>(update(next, load_point(xyz, next), s == 0), s);
+    if (s + 1 < count) next = block_argmax<kWarps>(update(next, load_point(xyz, next), s == 0), s);
   }
 }
 
@@ -106,9 +106,9 @@ __global__ __launch_bounds__(kTreeWarps* kWarp) void sample_in_tree(FarthestPoin
   T* distances = all_distances + b * tree.tiles * kWarp;
   Farthest<T>* tiles = all_tiles + b * tree.tiles;
   const auto run_start = [&](int owner) {
-    return lesser((owner * kTreeWarps + warp_id()) * run, used);
+    return min((owner * kTreeWarps + warp_id()) * run, used);
   };
-  const auto run_end = [&](int owner) { return lesser(run_start(owner) + run, used); };
+  const auto run_end = [&](int owner) { return min(run_start(owner) + run, used); };
 
   Bounds<T> watched = Bounds<T>::empty();
   for (int t = run_start(lane); t < run_end(lane); ++t) watched.include(bounds[t]);

@@ -63,7 +63,7 @@ struct GroupWriter {
     T low = infinity<T>(), high = -low;
     for (int j = lane_id(); j < found.size; j += kWarp) {
       const T along = dot(offset_of(j), shape.axis);
-      low = lesser(low, along), high = greater(high, along);
+      low = min(low, along), high = max(high, along);
     }
     low = warp_min(low), high = warp_max(high);
     const T per_length =
@@ -72,7 +72,7 @@ struct GroupWriter {
     for (int j = lane_id(); j < found.size; j += kWarp)
       found.entries[j].key =
           int(bin_position(dot(offset_of(j), shape.axis), low, per_length, T(args.bins - 1)));
-    found.keep_least(found.size);
+    found.partial_sort(found.size);
   }
 
   __device__ void features_of(int64_t b, Vec3<T> query, Vec3<T> v, const Neighborhood<T>& shape,

@@ -17,7 +17,7 @@ template <class T, int kWidth>
 __global__ __launch_bounds__(kFeatureWarps* kWarp) void sum_feature_moments(Rows<T> rows,
                                                                             double* partials) {
   constexpr int kEach = ((kWidth + 1) * (kWidth + 1) + kWarp - 1) / kWarp;
-  __shared__ double tiles[kFeatureWarps][kTileRows * (kWidth + 1)], board[kEach * kWarp];
+  __shared__ double tiles[kFeatureWarps][kTileRows * (kWidth + 1)], smem[kEach * kWarp];
   const int width = rows.width, side = width + 1, size = side * side;
   double* tile = tiles[warp_id()];
   double sums[kEach] = {};
@@ -36,7 +36,7 @@ __global__ __launch_bounds__(kFeatureWarps* kWarp) void sum_feature_moments(Rows
         for (int r = 0, i = at / side, j = at % side; r < kTileRows; ++r)
           sums[e] = std::fma(tile[r * side + i], tile[r * side + j], sums[e]);
   });
-  leave_partial(board, size, partials, [&](auto add) {
+  leave_partial(smem, size, partials, [&](auto add) {
 #pragma unroll
     for (int e = 0; e < kEach; ++e)
       if (e * kWarp + lane_id() < size) add(e * kWarp + lane_id(), sums[e]);
@@ -48,7 +48,7 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_hidden_moments(Hid
                                                                              T* partials) {
   using Tile = LiftTile<Variant, kHidden + 8>;
   __shared__ typename Tile::Shared tiles[Variant::kWarps];
-  __shared__ T board[kMomentSide * kMomentSide];
+  __shared__ T smem[kMomentSide * kMomentSide];
   Tile tile(tiles[warp_id()], args.rows, args.hidden);
   const auto& h = tile.shared.h;
   Product<T, Variant::kFast, kHidden, kHidden> squares;
@@ -59,7 +59,7 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void sum_hidden_moments(Hid
     sum += tile.load(job * kTileRows, real), count += __popc(real);
     squares.template add<kTileRows>([&](int i, int r) { return h[r][i]; }, h);
   });
-  leave_partial(board, kMomentSide * kMomentSide, partials, [&](auto add) {
+  leave_partial(smem, kMomentSide * kMomentSide, partials, [&](auto add) {
     squares.for_each([&](int i, int j, T value) { add(i * kMomentSide + j, value); });
     add(lane_id() * kMomentSide + kHidden, sum), add(kHidden * kMomentSide + lane_id(), sum);
     if (lane_id() == 0) add(kMomentSide * kMomentSide - 1, T(count));

@@ -45,7 +45,7 @@ __global__ __launch_bounds__(Variant::kWarps* kWarp) void pool_lifted(LiftPool<T
           product.for_each([&](int r, int j, T sum) { z[r][j] = sum; });
           warp_sync();
         }
-        const int stop = lesser(to, loaded + kTileRows);
+        const int stop = min(to, loaded + kTileRows);
         finite &= !(broken & rows_below(stop - loaded) & ~rows_below(slot - loaded));
         for (; slot < stop; ++slot) {
           const auto value = *reinterpret_cast<const Packed<T, 2>*>(&z[slot - loaded][c]);
@@ -128,8 +128,8 @@ template <class T>
 void lift_pool(const Context& context, const LiftPool<T>& args) {
   with_lift_variant(context, args.rows, [&](auto variant) {
     using Variant = decltype(variant);
-    const int64_t blocks = lesser<int64_t>(ceil_div(args.rows.bins.queries, Variant::kWarps),
-                                           5 * multiprocessors(context));
+    const int64_t blocks = min<int64_t>(ceil_div(args.rows.bins.queries, Variant::kWarps),
+                                        5 * multiprocessors(context));
     launch(context, pool_lifted<Variant>, blocks, Variant::kWarps * kWarp, args);
   });
 }

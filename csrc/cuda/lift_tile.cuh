@@ -36,7 +36,7 @@ void with_lift_variant(const Context& context, const Rows<T>& rows, Run run) {
 template <class T>
 int64_t lift_blocks(const Context& context, const Rows<T>& rows, int warps) {
   const int64_t tiles = ceil_div(rows.bins.queries * rows.bins.k, kTileRows * warps);
-  return greater(lesser<int64_t>(ceil_div(tiles, 2), 4 * multiprocessors(context)), tiles / 256);
+  return max(min<int64_t>(ceil_div(tiles, 2), 4 * multiprocessors(context)), tiles / 256);
 }
 
 // Where a lift kernel's sums go: one array, or two end to end.
@@ -74,7 +74,7 @@ __device__ uint32_t real_rows(const Rows<T>& rows, int64_t first) {
 
 // The same, within one query.
 __device__ inline uint32_t rows_below(int count) {
-  return (1u << lesser(greater(count, 0), kTileRows)) - 1;
+  return (1u << min(max(count, 0), kTileRows)) - 1;
 }
 
 template <class Variant, int kStride>
@@ -150,8 +150,7 @@ struct LiftTile {
       for (int f = 0; f < kWidth; ++f) grad_weights[f] = std::fma(grad, x.at[f], grad_weights[f]);
       grad_bias += grad;
     }
-    const int width = rows.width,
-              size = grad_features ? lesser<int64_t>(count, kTileRows) * width : 0;
+    const int width = rows.width, size = grad_features ? min<int64_t>(count, kTileRows) * width : 0;
     for (int i = lane_id(); i < size; i += kWarp) {
       T sum = 0;
       for (int j = 0; j < kHidden; ++j)

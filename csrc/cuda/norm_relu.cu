@@ -14,8 +14,8 @@ struct Slabs {
 
   template <class T>
   Slabs(const Context& context, const Table<T>& table) : strips(ceil_div(table.channels, kWarp)) {
-    const int64_t resident = 8 * multiprocessors(context) / greater<int64_t>(strips, 1);
-    count = greater<int64_t>(1, lesser(resident, ceil_div(table.rows(), 4 * kWarps)));
+    const int64_t resident = 8 * multiprocessors(context) / max<int64_t>(strips, 1);
+    count = max<int64_t>(1, min(resident, ceil_div(table.rows(), 4 * kWarps)));
   }
   int64_t blocks() const { return strips * count; }
 
@@ -36,12 +36,12 @@ struct Slabs {
   // Adds each of the values over the block's warps, into partials[slab, kCount, channels].
   template <int kCount>
   __device__ void leave(const double (&values)[kCount], int64_t channels, double* partials) const {
-    __shared__ double board[kWarps][kCount][kWarp];
-    for (int v = 0; v < kCount; ++v) board[warp_id()][v][lane_id()] = values[v];
+    __shared__ double smem[kWarps][kCount][kWarp];
+    for (int v = 0; v < kCount; ++v) smem[warp_id()][v][lane_id()] = values[v];
     __syncthreads();
     if (warp_id() >= kCount || channel() >= channels) return;
     double sum = 0;
-    for (int w = 0; w < kWarps; ++w) sum += board[w][warp_id()][lane_id()];
+    for (int w = 0; w < kWarps; ++w) sum += smem[w][warp_id()][lane_id()];
     partials[(slab() * kCount + warp_id()) * channels + channel()] = sum;
   }
 };

@@ -15,12 +15,12 @@ namespace rx {
 
 struct Team {
   static constexpr int kSize = kWarp;
-  RX_SHARED int rank() const { return RX_ON_DEVICE(lane_id(), 0); }
+  RX_HOST_DEVICE int rank() const { return RX_ON_DEVICE(lane_id(), 0); }
   template <class U>
-  RX_SHARED U sum(U value) const {
+  RX_HOST_DEVICE U sum(U value) const {
     return RX_ON_DEVICE(warp_sum(value), value);
   }
-  RX_SHARED void sync() const { RX_ON_DEVICE(warp_sync(), ); }
+  RX_HOST_DEVICE void sync() const { RX_ON_DEVICE(warp_sync(), ); }
 };
 
 template <class Body>
@@ -69,7 +69,7 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
 template <bool kWholeRows, class T, class RowOf, class ValueOf>
 void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t size,
                   int64_t channels, T* out, RowOf row_of, ValueOf value_of) {
-  const int64_t sharers = context.deterministic ? 1 : greater<int64_t>(cells, 1);
+  const int64_t sharers = context.deterministic ? 1 : max<int64_t>(cells, 1);
   fill_bytes(context, out, 0, batch * size * channels * sizeof(T));
   for_each(context, batch * sharers * channels, [=] __device__(int64_t i) {
     const int64_t job = i / channels, c = i - job * channels, b = job / sharers;

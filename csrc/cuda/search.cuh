@@ -14,8 +14,8 @@ namespace rx {
 constexpr int kSearchWarps = 8, kListRoom = 128;
 
 // The room that stream_nearest needs, and the size at which it cuts its list.
-RX_SHARED int64_t cut_size(int64_t k) { return k + greater<int64_t>(k / 2, 16); }
-RX_SHARED int64_t list_room(int64_t k) { return cut_size(k) + kWarp; }
+RX_HOST_DEVICE int64_t cut_size(int64_t k) { return k + max<int64_t>(k / 2, 16); }
+RX_HOST_DEVICE int64_t list_room(int64_t k) { return cut_size(k) + kWarp; }
 
 // source(bound, visit) offers entries to visit, and may skip those that are not before bound.
 template <class T, class Source>
@@ -25,7 +25,7 @@ __device__ void stream_nearest(Candidates<T>& found, int k, Source source) {
   source(bound, [&](Entry<T> entry) {
     found.append(entry, entry < bound);
     if (found.size < limit) return;
-    found.keep_least(k);
+    found.partial_sort(k);
     bound = found.entries[k - 1], limit = cut_size(k);
   });
 }
@@ -39,9 +39,9 @@ __device__ bool collect_within_radius(const float4* cloud, Vec3<float> query, in
   for (int j = 0; j < kEach; ++j) {
     const float4 p = cloud[j * kWarp + lane_id()];
     keys[j] = distance_key(squared_distance(Vec3<float>{p.x, p.y, p.z}, query));
-    nearest = lesser(nearest, keys[j]);
+    nearest = min(nearest, keys[j]);
   }
-  const int most = lesser<int>(round_up(k + 16, kWarp), kListRoom);
+  const int most = min<int>(round_up(k + 16, kWarp), kListRoom);
   const float wanted = 0.5f * (k + most);
   // On a surface the count grows as the squared radius, and a lane's nearest is about the 32nd.
   float guess = warp_sum(bit_cast<float>(nearest)) * wanted / (kWarp * kWarp);
@@ -63,7 +63,7 @@ __device__ bool collect_within_radius(const float4* cloud, Vec3<float> query, in
       return true;
     }
     (count < k ? low : high) = limit;
-    guess = bit_cast<float>(limit) * wanted / greater(count, 1);
+    guess = bit_cast<float>(limit) * wanted / max(count, 1);
   }
   return false;
 }
@@ -76,7 +76,7 @@ __global__ __launch_bounds__(kSearchWarps* kWarp,
   __shared__ float4 cloud[kEach * kWarp];
   __shared__ Entry<float> lists[kSearchWarps][kListRoom];
   const int64_t b = blockIdx.x / blocks_per_cloud, asked = search.queries.length(b);
-  const int size = search.points.length(b), k = lesser<int64_t>(search.k, size);
+  const int size = search.points.length(b), k = min<int64_t>(search.k, size);
   for (int i = threadIdx.x; i < kEach * kWarp; i += kSearchWarps * kWarp) {
     const Vec3<float> p =
         i < size ? search.points.point(b, i) : Vec3<float>{not_a_number<float>(), 0, 0};
@@ -91,7 +91,7 @@ __global__ __launch_bounds__(kSearchWarps* kWarp,
       if (!collect_within_radius<kEach>(cloud, query, k, size, found))
         stream_nearest(
             found, k, [&](const auto&, auto visit) { scan_cloud(search.points, b, query, visit); });
-      found.keep_least(k);
+      found.partial_sort(k);
     }
     write(b, q, found);
     warp_sync();
@@ -109,7 +109,7 @@ __global__ __launch_bounds__(kSearchWarps* kWarp, sizeof(T) == 4 ? 3 : 2) void s
   const int64_t warp = thread_number() / kWarp, queries = search.queries.size;
   for (int64_t row = warp; row < search.batch * queries; row += int64_t{gridDim.x} * kSearchWarps) {
     const int64_t b = row / queries, size = search.points.length(b);
-    const int k = lesser(search.k, size);
+    const int k = min(search.k, size);
     int64_t q = row - b * queries;
     if (kIndexed && in_tree_order && q < size) q = tree.point(b, q).index;
     Candidates<T> found{long_lists ? long_lists + warp * room : lists[warp_id()]};
@@ -121,7 +121,7 @@ __global__ __launch_bounds__(kSearchWarps* kWarp, sizeof(T) == 4 ? 3 : 2) void s
         else
           scan_cloud(search.points, b, query, visit);
       });
-      found.keep_least(k);
+      found.partial_sort(k);
     }
     write(b, q, found);
     warp_sync();
@@ -134,7 +134,7 @@ template <class T, class Writer>
 void search_neighbors(const Context& context, const Search<T>& search, Writer write) {
   const int64_t batch = search.batch, size = search.points.size, queries = search.queries.size;
   if (batch * queries == 0) return;
-  const int64_t room = list_room(lesser(search.k, size)), threads = kSearchWarps * kWarp;
+  const int64_t room = list_room(min(search.k, size)), threads = kSearchWarps * kWarp;
   const int64_t resident = 8 * multiprocessors(context);
   if constexpr (sizeof(T) == 4) {
     if (size <= 64 * kWarp && room <= kListRoom) {
@@ -147,10 +147,10 @@ void search_neighbors(const Context& context, const Search<T>& search, Writer wr
       return launch(context, kernel, batch * per_cloud, threads, search, per_cloud, write);
     }
   }
-  int64_t blocks = lesser(ceil_div(batch * queries, kSearchWarps), 16 * resident);
+  int64_t blocks = min(ceil_div(batch * queries, kSearchWarps), 16 * resident);
   Entry<T>* long_lists = nullptr;
   if (room > kListRoom) {
-    blocks = clamp((1 << 23) / (room * kSearchWarps), 1, lesser(blocks, resident));
+    blocks = clamp((1 << 23) / (room * kSearchWarps), 1, min(blocks, resident));
     long_lists = context.scratch<Entry<T>>(blocks * kSearchWarps * room);
   }
   const bool indexed = tree_pays(batch, queries, size);

@@ -1,4 +1,4 @@
-// Builds a Tree: rulers, Hilbert keys, one radix sort for the whole batch, then boxes level by
+// Builds a Tree: quantiles, Hilbert keys, one radix sort for the whole batch, then boxes level by
 // level.
 //
 // A grid over the bounding box would put everything in one cell as soon as one point is far away.
@@ -15,7 +15,7 @@ constexpr float kWidest = 16, kNarrowest = 1.f / 256;  // a step between marks, 
 
 // Takes coordinates to [0, 1], linearly between sorted marks.
 template <class T>
-struct Rulers {
+struct Quantiles {
   T marks[3][kMarks];
   float positions[3][kMarks];
 
@@ -32,7 +32,7 @@ struct Rulers {
 
 // A block a cloud: a thread for each mark, then a warp for each axis.
 template <class T>
-__global__ __launch_bounds__(kMarks) void make_rulers(Cloud<T> cloud, Rulers<T>* all) {
+__global__ __launch_bounds__(kMarks) void find_quantiles(Cloud<T> cloud, Quantiles<T>* all) {
   constexpr int kEach = kMarks / kWarp;
   __shared__ T samples[3][kMarks], marks[3][kMarks];
   __shared__ float typical[3], lengths[3];
@@ -56,24 +56,24 @@ __global__ __launch_bounds__(kMarks) void make_rulers(Cloud<T> cloud, Rulers<T>*
   float steps[kEach], logs = 0;
   int distinct = 0;
   for (int j = 0; j < kEach; ++j) {
-    const T step = marks[axis][first + j] - marks[axis][greater(first + j - 1, 0)];
-    steps[j] = lesser<T>(step, 1e30f);
+    const T step = marks[axis][first + j] - marks[axis][max(first + j - 1, 0)];
+    steps[j] = min<T>(step, 1e30f);
     if (steps[j] > 0) logs += log2f(steps[j]), ++distinct;
   }
   logs = warp_sum(logs), distinct = warp_sum(distinct);
   if (owns_axis && lane_id() == 0)
     typical[axis] = distinct ? exp2f(logs / distinct) * distinct / kMarks : 0;
   __syncthreads();
-  const float unit = greater(greater(typical[0], typical[1]), greater(typical[2], 1e-30f));
+  const float unit = max(max(typical[0], typical[1]), max(typical[2], 1e-30f));
   constexpr int kTicks = 4096;  // to a typical step, so that integers can be scanned
   int ticks[kEach], mine = 0;
   for (int j = 0; j < kEach; ++j)
     ticks[j] = mine +=
-        steps[j] > 0 ? int(kTicks * lesser(greater(steps[j] / unit, kNarrowest), kWidest)) : 0;
+        steps[j] > 0 ? int(kTicks * min(max(steps[j] / unit, kNarrowest), kWidest)) : 0;
   const int before = warp_sum_before(mine);
   if (owns_axis && lane_id() == kWarp - 1) lengths[axis] = before + mine;
   __syncthreads();
-  const float longest = greater(greater(lengths[0], lengths[1]), greater(lengths[2], 1.f));
+  const float longest = max(max(lengths[0], lengths[1]), max(lengths[2], 1.f));
   for (int j = 0; owns_axis && j < kEach; ++j)
     all[b].positions[axis][first + j] = (before + ticks[j]) / longest;
 }
@@ -117,12 +117,12 @@ Tree<T> Tree<T>::build(const Context& context, int64_t batch, const Cloud<T>& cl
   tree.points = context.scratch<IndexedPoint<T>>(batch * tree.tiles * kWarp);
   tree.bounds = context.scratch<Bounds<T>>(batch * tree.stride);
 
-  Rulers<T>* rulers = context.scratch<Rulers<T>>(batch);
-  launch(context, make_rulers<T>, batch, kMarks, cloud, rulers);
-  const int bits = lesser(size <= 1 << 16   ? 10
-                          : size <= 1 << 19 ? 13
-                                            : 16,
-                          (63 - bits_for(batch)) / 3);
+  Quantiles<T>* quantiles = context.scratch<Quantiles<T>>(batch);
+  launch(context, find_quantiles<T>, batch, kMarks, cloud, quantiles);
+  const int bits = min(size <= 1 << 16   ? 10
+                       : size <= 1 << 19 ? 13
+                                         : 16,
+                       (63 - bits_for(batch)) / 3);
   Pairs pairs(context, batch * size);
   for_each(context, batch * size, [=] __device__(int64_t at) {
     const int64_t b = at / size, i = at - b * size;
@@ -132,7 +132,7 @@ Tree<T> Tree<T>::build(const Context& context, int64_t batch, const Cloud<T>& cl
       uint32_t cell[3];
 #pragma unroll
       for (int axis = 0; axis < 3; ++axis)
-        cell[axis] = greater(0.f, lesser(1.f, rulers[b].read(axis, p[axis]))) * ((1 << bits) - 1);
+        cell[axis] = max(0.f, min(1.f, quantiles[b].read(axis, p[axis]))) * ((1 << bits) - 1);
       key = hilbert_key(cell, bits);
     }
     pairs.keys[at] = uint64_t(b) << 3 * bits | key, pairs.values[at] = i;

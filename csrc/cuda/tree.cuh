@@ -28,7 +28,7 @@ struct alignas(2 * sizeof(T)) Entry {
 };
 
 template <class T>
-__device__ Entry<T> warp_least(Entry<T> entry) {
+__device__ Entry<T> warp_argmin(Entry<T> entry) {
   const Key<T> key = warp_min(entry.key);
   return {warp_min(entry.key == key ? entry.index : kNoIndex), key};
 }
@@ -55,8 +55,8 @@ struct alignas(16) Bounds {
   }
   // NaN coordinates stay out of the box. Their distances come last, so its bound still holds.
   __device__ void include(const Bounds& o) {
-    box = {each_lesser(box.low, o.box.low), each_greater(box.high, o.box.high)};
-    lowest = lesser(lowest, o.lowest);
+    box = {each_min(box.low, o.box.low), each_max(box.high, o.box.high)};
+    lowest = min(lowest, o.lowest);
   }
   __device__ T distance(Vec3<T> query) const { return squared_distance(box, Box<T>{query, query}); }
 };
@@ -72,7 +72,7 @@ struct Tree {
   // Queues the work of building one tree for each cloud.
   static Tree build(const Context& context, int64_t batch, const Cloud<T>& cloud);
 
-  static RX_SHARED int parents_of(int count) { return (count + kWarp - 1) / kWarp; }
+  static RX_HOST_DEVICE int parents_of(int count) { return (count + kWarp - 1) / kWarp; }
   __device__ IndexedPoint<T> point(int64_t b, int64_t i) const {
     return points[b * tiles * kWarp + i];
   }
@@ -101,7 +101,7 @@ struct Tree {
     };
     Entry<T> mine = open(top, 0);
     for (int level = top, parent = 0;;) {
-      const Entry<T> next = warp_least(mine);
+      const Entry<T> next = warp_argmin(mine);
       if (!(next < bound)) {
         if (level == top) return;
         start += count_at(level++), parent /= kWarp;

@@ -64,7 +64,7 @@ __device__ U warp_min(U value) {
     return __reduce_min_sync(kAllLanes, value);
   else
 #endif
-    return warp_reduce(value, [](U a, U b) { return lesser(a, b); });
+    return warp_reduce(value, [](U a, U b) { return min(a, b); });
 }
 
 template <class U>
@@ -74,7 +74,7 @@ __device__ U warp_max(U value) {
     return __reduce_max_sync(kAllLanes, value);
   else
 #endif
-    return warp_reduce(value, [](U a, U b) { return greater(a, b); });
+    return warp_reduce(value, [](U a, U b) { return max(a, b); });
 }
 
 // The sum over the lanes before this one.
@@ -124,7 +124,7 @@ __device__ inline void tensor_multiply(float (&d)[4], const float (&a)[4], const
 
 // kCount values that load and store in as few instructions as they can.
 template <class U, int kCount>
-struct alignas(lesser<std::size_t>(16, kCount * sizeof(U))) Packed {
+struct alignas(min<std::size_t>(16, kCount * sizeof(U))) Packed {
   U at[kCount];
 };
 

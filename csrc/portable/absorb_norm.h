@@ -9,11 +9,11 @@ namespace rx {
 
 // Calls visit(j, the sum over i of factor(i) matrix[i, j]) for each column j, on one member each.
 template <class U, class Factor, class Visit>
-RX_SHARED void combine_rows(Team team, const U* matrix, int64_t rows, int64_t columns,
-                            Factor factor, Visit visit) {
+RX_HOST_DEVICE void combine_rows(Team team, const U* matrix, int64_t rows, int64_t columns,
+                                 Factor factor, Visit visit) {
   constexpr int kStrip = Team::kSize == 1 ? 256 : 1;  // a lone thread wants loops to vectorise
   for (int64_t first = team.rank() * kStrip; first < columns; first += Team::kSize * kStrip) {
-    const int count = lesser<int64_t>(kStrip, columns - first);
+    const int count = min<int64_t>(kStrip, columns - first);
     double sums[kStrip];
     for (int j = 0; j < count; ++j) sums[j] = 0;
     const U* row = matrix + first;
@@ -32,20 +32,20 @@ RX_SHARED void combine_rows(Team team, const U* matrix, int64_t rows, int64_t co
 
 // Calls visit(j, (M w)[j]) for each j up to width.
 template <class T, class Visit>
-RX_SHARED void visit_moment_product(Team team, const NormedLinear<T>& layer, const T* w,
-                                    Visit visit) {
+RX_HOST_DEVICE void visit_moment_product(Team team, const NormedLinear<T>& layer, const T* w,
+                                         Visit visit) {
   combine_rows(
       team, layer.moments, layer.width, layer.width + 1, [=](int64_t i) { return double(w[i]); },
       visit);
 }
 
 template <class T>
-RX_SHARED double row_count(const NormedLinear<T>& layer) {
+RX_HOST_DEVICE double row_count(const NormedLinear<T>& layer) {
   return layer.moments ? layer.moments[(layer.width + 1) * (layer.width + 1) - 1] : 0;
 }
 
 template <class T>
-RX_SHARED Statistics batch_statistics(Team team, const NormedLinear<T>& layer, const T* w) {
+RX_HOST_DEVICE Statistics batch_statistics(Team team, const NormedLinear<T>& layer, const T* w) {
   double sum = 0, squares = 0;
   visit_moment_product(team, layer, w, [&](int64_t j, double product) {
     if (j < layer.width)
@@ -76,8 +76,8 @@ RX_INSTANTIATE(absorb_norm, AbsorbNorm)
 
 // Writes channel c's gradients, and in training grad_sums[2]: those of the sums of z and of z^2.
 template <class T>
-RX_SHARED void absorb_channel_backward(Team team, const AbsorbNormBackward<T>& args, int64_t c,
-                                       double* grad_sums) {
+RX_HOST_DEVICE void absorb_channel_backward(Team team, const AbsorbNormBackward<T>& args, int64_t c,
+                                            double* grad_sums) {
   const NormedLinear<T>& layer = args.layer;
   const int64_t width = layer.width;
   const T* w = layer.weight + c * width;
@@ -94,7 +94,7 @@ RX_SHARED void absorb_channel_backward(Team team, const AbsorbNormBackward<T>& a
     for (int64_t j = team.rank(); j < width; j += Team::kSize) grad_w[j] = grad[j] * scale;
     return;
   }
-  const double rows = greater(row_count(layer), 1.0);
+  const double rows = max(row_count(layer), 1.0);
   const double grad_squares = -0.5 * grad_scale * scale * inverse * inverse / rows;
   const double grad_sum = -grad[width] * scale / rows - 2 * s.mean * grad_squares;
   if (team.rank() == 0) grad_sums[0] = grad_sum, grad_sums[1] = grad_squares;

@@ -8,11 +8,11 @@
 namespace rx {
 
 template <class T>
-RX_SHARED T pair_total(const ChamferDistanceReduce<T>& args, int64_t b) {
+RX_HOST_DEVICE T pair_total(const ChamferDistanceReduce<T>& args, int64_t b) {
   const T first = args.totals[b * args.directions];
   if (args.directions == 1) return first;
   const T second = args.totals[2 * b + 1];
-  return args.larger ? greater(first, second) : first + second;  // they are NaN together
+  return args.larger ? max(first, second) : first + second;  // they are NaN together
 }
 
 template <class T>
@@ -50,8 +50,8 @@ RX_INSTANTIATE(chamfer_distance_reduce, ChamferDistanceReduce)
 
 // The gradient that point i of one side sends to its match.
 template <class T>
-RX_SHARED Contribution<T> chamfer_pull(const ChamferDistanceBackward<T>& args, int side, int64_t b,
-                                       int64_t i) {
+RX_HOST_DEVICE Contribution<T> chamfer_pull(const ChamferDistanceBackward<T>& args, int side,
+                                            int64_t b, int64_t i) {
   const ChamferDistance<T>& forward = args.forward;
   if (side >= forward.directions) return {-1, {}};
   const Cloud<T> own = side ? forward.b : forward.a, other = side ? forward.a : forward.b;

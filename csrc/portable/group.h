@@ -9,8 +9,9 @@ namespace rx {
 
 // Through |v| and the cosine of v with `direction`: returns v's gradient, and adds direction's.
 template <class T>
-RX_SHARED Vec3<T> length_and_cosine_backward(Vec3<T> v, const Neighborhood<T>& n, T grad_length,
-                                             T grad_cosine, Vec3<T>& grad_direction) {
+RX_HOST_DEVICE Vec3<T> length_and_cosine_backward(Vec3<T> v, const Neighborhood<T>& n,
+                                                  T grad_length, T grad_cosine,
+                                                  Vec3<T>& grad_direction) {
   const T inverse = length_of(v, n.negligible).inverse;
   const Vec3<T> unit = v * inverse;
   grad_direction = grad_direction + unit * grad_cosine;
@@ -19,16 +20,16 @@ RX_SHARED Vec3<T> length_and_cosine_backward(Vec3<T> v, const Neighborhood<T>& n
 }
 
 template <class T>
-RX_SHARED T sign_of(T a) {
+RX_HOST_DEVICE T sign_of(T a) {
   return T(a > 0) - T(a < 0);
 }
 
 // Returns v's gradient, and adds those of direction, of outward and of the axes.
 template <class T>
-RX_SHARED Vec3<T> principal_features_backward(Vec3<T> v, const Neighborhood<T>& n, Vec3<T> outward,
-                                              const T* frame, const T* grad,
-                                              Vec3<T>& grad_direction, Vec3<T>& grad_outward,
-                                              Vec3<T>* grad_axes) {
+RX_HOST_DEVICE Vec3<T> principal_features_backward(Vec3<T> v, const Neighborhood<T>& n,
+                                                   Vec3<T> outward, const T* frame, const T* grad,
+                                                   Vec3<T>& grad_direction, Vec3<T>& grad_outward,
+                                                   Vec3<T>* grad_axes) {
   const Vec3<T> x = outward + v;
   Vec3<T> grad_x = x * (length_of(x, n.negligible).inverse * grad[10]);
   for (int i = 0; i < 3; ++i) {
@@ -46,7 +47,8 @@ RX_SHARED Vec3<T> principal_features_backward(Vec3<T> v, const Neighborhood<T>& 
 
 // Fills grad_offsets[k, 3] for the real slots, and the query's own outputs.
 template <class T>
-RX_SHARED void group_query_backward(const GroupBackward<T>& args, int64_t row, T* grad_offsets) {
+RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t row,
+                                         T* grad_offsets) {
   const Search<T>& search = args.search;
   const int64_t b = row / search.queries.size,
                 width = args.frame ? kPrincipalFeatures : kPaperFeatures;
@@ -62,7 +64,7 @@ RX_SHARED void group_query_backward(const GroupBackward<T>& args, int64_t row, T
       farthest = v, last = count;
     sum = sum + v;
   }
-  const T share = T(1) / greater<int64_t>(count, 1);
+  const T share = T(1) / max<int64_t>(count, 1);
   const Neighborhood<T> n = describe_neighborhood(sum * share, farthest, Vec3<T>{});
 
   Vec3<T> grad_reference{}, grad_direction{}, grad_outward{}, grad_axes[3] = {}, grad_query{};

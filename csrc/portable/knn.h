@@ -7,7 +7,8 @@
 namespace rx {
 
 template <class T>
-RX_SHARED Contribution<T> knn_pull(const KnnBackward<T>& args, int64_t b, int64_t q, int64_t edge) {
+RX_HOST_DEVICE Contribution<T> knn_pull(const KnnBackward<T>& args, int64_t b, int64_t q,
+                                        int64_t edge) {
   const int64_t i = args.indices[edge];
   if (i < 0) return {i, {}};
   const Vec3<T> offset = args.search.points.point(b, i) - args.search.queries.point(b, q);

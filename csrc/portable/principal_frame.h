@@ -13,12 +13,12 @@ struct Eigensystem {
 
   // Turns axes p and q so that matrix[p][q] becomes 0.
   template <int p, int q>
-  RX_SHARED void rotate() {
+  RX_HOST_DEVICE void rotate() {
     constexpr int r = 3 - p - q;
     const double off = matrix[p][q];
     if (off == 0) return;
     const double ratio = (matrix[q][q] - matrix[p][p]) / (2 * off);
-    const double t = (ratio < 0 ? -1 : 1) / (magnitude(ratio) + std::sqrt(ratio * ratio + 1));
+    const double t = (ratio < 0 ? -1 : 1) / (abs(ratio) + std::sqrt(ratio * ratio + 1));
     const double c = 1 / std::sqrt(t * t + 1), s = t * c, rp = matrix[r][p], rq = matrix[r][q];
     matrix[p][p] -= t * off, matrix[q][q] += t * off;
     matrix[p][q] = matrix[q][p] = 0;
@@ -30,7 +30,7 @@ struct Eigensystem {
 
   // For a diagonal matrix: puts the larger of eigenvalues p and q first.
   template <int p, int q>
-  RX_SHARED void order() {
+  RX_HOST_DEVICE void order() {
     if (!(matrix[p][p] < matrix[q][q])) return;
     const double value = matrix[p][p];
     const Vec3<double> axis = axes[p];
@@ -43,28 +43,28 @@ struct Eigensystem {
 struct Scatter {
   Vec3<double> sum, squares, crossed;
 
-  RX_SHARED void merge(const Scatter& o) {
+  RX_HOST_DEVICE void merge(const Scatter& o) {
     sum = sum + o.sum, squares = squares + o.squares, crossed = crossed + o.crossed;
   }
-  static RX_SHARED Scatter of(Vec3<double> v) {
+  static RX_HOST_DEVICE Scatter of(Vec3<double> v) {
     return {v, {v.x * v.x, v.y * v.y, v.z * v.z}, {v.x * v.y, v.y * v.z, v.z * v.x}};
   }
-  RX_SHARED Scatter over(Team team) const {
+  RX_HOST_DEVICE Scatter over(Team team) const {
     const auto total = [&](Vec3<double> v) {
       return Vec3<double>{team.sum(v.x), team.sum(v.y), team.sum(v.z)};
     };
     return {total(sum), total(squares), total(crossed)};
   }
   // About the mean of the `count` offsets.
-  RX_SHARED Eigensystem centered(int64_t count) const {
-    const double share = 1.0 / greater<int64_t>(count, 1);
+  RX_HOST_DEVICE Eigensystem centered(int64_t count) const {
+    const double share = 1.0 / max<int64_t>(count, 1);
     const Vec3<double> s = squares - of(sum).squares * share, c = crossed - of(sum).crossed * share;
     return {{{s.x, c.x, c.z}, {c.x, s.y, c.y}, {c.z, c.y, s.z}}, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
   }
 };
 
 template <class To, class From>
-RX_SHARED Vec3<To> convert(Vec3<From> v) {
+RX_HOST_DEVICE Vec3<To> convert(Vec3<From> v) {
   return {To(v.x), To(v.y), To(v.z)};
 }
 
@@ -76,7 +76,7 @@ void principal_frame(const Context& context, const PrincipalFrame<T>& args) {
   for_each_team(
       context, args.batch * runs, RX_LAMBDA(Team team, int64_t job) {
         const int64_t b = job / runs, first = job % runs * kRun;
-        const int64_t end = lesser(first + kRun, args.points.length(b));
+        const int64_t end = min(first + kRun, args.points.length(b));
         const Vec3<double> origin = convert<double>(args.points.point(b, 0));
         Scatter own{};
         for (int64_t i = first + team.rank(); i < end; i += Team::kSize)

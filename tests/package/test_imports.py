@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parent.parent / "riconv_ext"
+PACKAGE = Path(__file__).parents[2] / "riconv_ext"
 # Each may import only itself and those before it.
-LAYERS = "groups layers padding rotations native files reference ops nn models checkpoint"
+LAYERS = "version groups layers padding rotations native files reference ops nn models checkpoint"
 
 
 @pytest.mark.parametrize("layer", LAYERS.split())

@@ -73,9 +73,9 @@ def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
 
 
 def test_a_stale_build_says_how_to_rebuild(monkeypatch):
-    monkeypatch.setattr(native.back_end("baseline"), "contract", 0)
+    monkeypatch.setattr("riconv_ext_native.__version__", "0.1.0")
     with pytest.raises(ImportError, match=r"another version.*pip install"):
-        native.back_end.__wrapped__("baseline")
+        native.back_end.__wrapped__(native.instruction_sets()[0])
 
 
 @pytest.mark.skipif(not native.is_built("cuda"), reason="built without CUDA")

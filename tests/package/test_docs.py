@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from commands import run_example
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PYTHON_BLOCK = r"(?s)```python\n(.*?)```"
 
