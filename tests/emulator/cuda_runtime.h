@@ -37,7 +37,8 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
 }
 
 inline cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t) {
-  std::memset(data, value, bytes), ++emulated_launches;
+  std::memset(data, value, bytes);
+  ++emulated_launches;
   return cudaSuccess;
 }
 
@@ -54,6 +55,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 inline void __syncthreads() { emulator::meet(emulator::Wait::kBlockBarrier); }
 inline void __syncwarp() { emulator::meet(emulator::Wait::kWarpBarrier); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
 inline unsigned __ballot_sync(unsigned, bool vote) {
@@ -83,11 +85,16 @@ U __shfl_up_sync(unsigned mask, U value, int step) {
 }
 
 template <class U>
-void atomicAdd(U* to, U value) {
-  *to += value;
+U atomicAdd(U* to, U value) {
+  return std::exchange(*to, *to + value);
 }
 
 template <class U>
-void atomicMin(U* to, U value) {
-  if (value < *to) *to = value;
+U atomicMin(U* to, U value) {
+  return std::exchange(*to, value < *to ? value : *to);
+}
+
+template <class U>
+U atomicMax(U* to, U value) {
+  return std::exchange(*to, value > *to ? value : *to);
 }

@@ -50,7 +50,8 @@ void fibre_main() {
   current = fibres.emplace_back(new Fibre).get();
   getcontext(&context);
   context.uc_stack = {};
-  context.uc_stack.ss_sp = current->stack.get(), context.uc_stack.ss_size = kStackBytes;
+  context.uc_stack.ss_sp = current->stack.get();
+  context.uc_stack.ss_size = kStackBytes;
   makecontext(&context, fibre_main, 0);
   if (__builtin_setjmp(scheduler) == 0) setcontext(&context);
 }
@@ -76,10 +77,19 @@ bool run_warp(unsigned first, bool flipped) {
   }
 }
 
+// Returns how many wait at the block's barrier.
+unsigned run_warps(unsigned warps, bool flipped) {
+  unsigned waiting = 0;
+  for (unsigned w = 0; w < warps; ++w)
+    waiting += run_warp(kLanes * in_order(w, warps, flipped), flipped);
+  return waiting;
+}
+
 }  // namespace
 
 const uint64_t* meet(Wait reason, uint64_t value) {
-  current->waiting = reason, current->value = value;
+  current->waiting = reason;
+  current->value = value;
   switch_to(current->place, scheduler);
   return brought;
 }
@@ -90,17 +100,19 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
   if (threads % kLanes || threads > 1024) throw std::runtime_error("emulator: bad block size");
   while (fibres.size() < threads) add_fibre();
   const long grids = ++emulated_launches;
-  running_kernel = &kernel, gridDim = blocks, blockDim = threads;
+  running_kernel = &kernel;
+  gridDim = blocks;
+  blockDim = threads;
   for (unsigned b = 0; b < blocks; ++b) {
     // Like a GPU's, the order differs between launches.
     blockIdx = in_order(b, blocks, grids % 3 == 0);
     const bool flipped = (b + grids / 2) % 2;
     for (unsigned t = 0; t < threads; ++t) fibres[t]->waiting = Wait::kNone;
-    for (unsigned waiting = 1; waiting;) {
-      waiting = 0;
-      for (unsigned w = 0, warps = threads / kLanes; w < warps; ++w)
-        waiting += run_warp(kLanes * in_order(w, warps, flipped), flipped);
-      if (waiting == 0 || waiting == threads / kLanes) continue;
+    // Warps may leave before the block's first barrier. The rest must finish together.
+    const unsigned staying = run_warps(threads / kLanes, flipped);
+    for (unsigned waiting = staying; waiting;) {
+      waiting = run_warps(threads / kLanes, flipped);
+      if (waiting == 0 || waiting == staying) continue;
       fibres.clear();
       throw std::runtime_error("emulator: a warp finished while others wait at a barrier");
     }

@@ -9,13 +9,29 @@ def check(device, *args, **kwargs):
     assert_matches_reference("farthest_point_sample", device, *args, **kwargs)
 
 
-@pytest.mark.parametrize("size", [1, 2, 31, 33, 255, 257, 1024, 1025, 2049, 4097, 8200])
+@pytest.mark.parametrize("size", [1, 2, 31, 33, 255, 513, 1024, 1025, 2049, 4097, 8200])
 def test_matches_reference_with_ties(device, dtype, size):
     check(device, lattice(2, size, 20, dtype), min(size, 40), start=size // 2)
 
 
 def test_matches_reference_on_surfaces(device, dtype):
     check(device, surface(3, 300, dtype), 300, start=torch.tensor([0, 299, 17]))
+
+
+@pytest.mark.parametrize("size", [600, 8200])
+def test_distances_that_fall_through_many_orders_of_magnitude(device, dtype, size):
+    points = torch.zeros(1, size, 3, dtype=dtype)  # the last samples are repeats of the origin
+    points[0, torch.randperm(size)[:60]] = (
+        surface(1, 60, dtype) * torch.logspace(-15, 15, 60)[:, None]
+    )
+    got = rx.farthest_point_sample(points.to(device), 80, start=7)
+    assert torch.equal(got.cpu(), rx.reference.farthest_point_sample(points, 80, start=7))
+
+
+def test_a_sample_is_sampled_again_in_its_own_order(device, dtype):
+    points = surface(2, 700, dtype).to(device)
+    ordered = rx.gather(points, rx.farthest_point_sample(points, 700))
+    assert rx.farthest_point_sample(ordered, 700).tolist() == [list(range(700))] * 2
 
 
 def test_equal_points_give_distinct_indices(device):

@@ -1,0 +1,206 @@
+// Sampling a large cloud, whose points stay in the Tree.
+//
+// Each tile remembers its farthest point, and each thread watches a run of tiles. A round's samples
+// open only the runs, then the tiles, that they could bring closer. Neighbouring runs belong to
+// different warps, which spreads that work. Each warp shortlists its two farthest runs' points.
+#pragma once
+
+#include "cuda/sampling.cuh"
+#include "cuda/tree.cuh"
+
+namespace rx {
+
+// The farthest of some points, and the largest distance among the rest.
+template <class T>
+struct alignas(16) Farthest {
+  Signed<T> distance, runner_up;
+  uint32_t index;
+
+  static __device__ Farthest of(T distance, uint32_t index) {
+    return {bit_cast<Signed<T>>(distance), bit_cast<Signed<T>>(T(kTaken)), index};
+  }
+  static __device__ Farthest none() { return of(kTaken, kNoIndex); }
+  __device__ void include(const Farthest& o) {
+    runner_up = max(max(runner_up, o.runner_up), min(distance, o.distance));
+    if (o.distance > distance || (o.distance == distance && o.index < index)) index = o.index;
+    distance = max(distance, o.distance);
+  }
+  __device__ Farthest across_warp() const {
+    const Signed<T> top = warp_max(distance);
+    const uint32_t winner = warp_min(distance == top ? index : kNoIndex);
+    return {top, warp_max(index == winner ? runner_up : distance), winner};
+  }
+  // Whether a sample could change any of these points, which lie in `box`.
+  __device__ bool is_changed_by(const IndexedPoint<T>& sample, const Box<T>& box) const {
+    const T gap = squared_distance(box, Box<T>{sample.point, sample.point});
+    return gap < bit_cast<T>(distance) || index == sample.index;
+  }
+};
+
+// What sampling adds to a Tree.
+template <class T>
+struct SampledTree {
+  Tree<T> tree;
+  T* distances;           // [batch, tiles, 32]
+  Farthest<T>* farthest;  // [batch, tiles]
+};
+
+// A thread a slot of the tree: the distances to the first sample.
+template <class T>
+__global__ void start_tiles(FarthestPointSample<T> args, SampledTree<T> all) {
+  const int64_t tile = thread_number() / kWarp, b = tile / all.tree.tiles;
+  if (b >= args.batch) return;
+  const Sampling<T> cloud(args, b);
+  const IndexedPoint<T> own = all.tree.point(b, (tile - b * all.tree.tiles) * kWarp + lane_id());
+  T distance = kTaken;
+  if (own.index != kNoIndex && own.index != uint32_t(cloud.first))
+    distance = std::fmin(infinity<T>(), squared_distance(own.point, cloud.point(cloud.first)));
+  all.distances[thread_number()] = distance;
+  const Farthest<T> farthest = Farthest<T>::of(distance, own.index).across_warp();
+  if (lane_id() == 0) all.farthest[tile] = farthest;
+}
+
+constexpr int kTilesAtOnce = 4;
+
+// One cloud's tiles. A set of samples is a mask of their places on the shortlist.
+template <class T>
+struct Tiles {
+  const IndexedPoint<T>* __restrict__ points;
+  const Bounds<T>* __restrict__ bounds;
+  T* distances;
+  Farthest<T>* farthest;
+
+  __device__ Tiles(const SampledTree<T>& all, int64_t b)
+      : points(all.tree.points + b * all.tree.tiles * kWarp),
+        bounds(all.tree.bounds + b * all.tree.stride),
+        distances(all.distances + b * all.tree.tiles * kWarp),
+        farthest(all.farthest + b * all.tree.tiles) {}
+
+  // Updates tile first + lane for each lane in `stale`, several at a time so that loads overlap.
+  // Such a lane's `mine` is updated too.
+  __device__ void update_tiles(int first, uint32_t stale, const IndexedPoint<T>* shortlist,
+                               uint32_t samples, Farthest<T>& mine) const {
+    while (stale) {
+      int owners[kTilesAtOnce];
+      IndexedPoint<T> own[kTilesAtOnce];
+      T nearest[kTilesAtOnce];
+#pragma unroll
+      for (int i = 0; i < kTilesAtOnce; ++i) {
+        owners[i] = stale || i == 0 ? first_lane(stale) : owners[0];  // a repeat does no harm
+        stale &= stale - 1;
+        own[i] = points[(first + owners[i]) * kWarp + lane_id()];
+        nearest[i] = distances[(first + owners[i]) * kWarp + lane_id()];
+      }
+      for (uint32_t left = samples; left; left ^= 1u << highest_bit(left)) {
+        const IndexedPoint<T> sample = shortlist[highest_bit(left)];
+#pragma unroll
+        for (int i = 0; i < kTilesAtOnce; ++i)
+          nearest[i] = std::fmin(own[i].index == sample.index ? kTaken : nearest[i],
+                                 squared_distance(own[i].point, sample.point));
+      }
+#pragma unroll
+      for (int i = 0; i < kTilesAtOnce; ++i) {
+        distances[(first + owners[i]) * kWarp + lane_id()] = nearest[i];
+        const Farthest<T> now = Farthest<T>::of(nearest[i], own[i].index).across_warp();
+        if (lane_id() == owners[i]) mine = now;
+      }
+    }
+  }
+
+  // The whole warp updates the tiles from `start` to `end`, and returns their farthest point.
+  __device__ Farthest<T> update_run(int start, int end, const IndexedPoint<T>* shortlist,
+                                    uint32_t samples) const {
+    Farthest<T> best = Farthest<T>::none();
+    for (int first = start; first < end; first += kWarp) {
+      const int tile = min(first + lane_id(), end - 1);
+      const bool is_real = first + lane_id() < end;
+      const Box<T> box = bounds[tile].box;
+      Farthest<T> mine = is_real ? farthest[tile] : Farthest<T>::none();
+      bool is_stale = false;
+      for (uint32_t left = samples; left; left ^= 1u << highest_bit(left))
+        is_stale |= mine.is_changed_by(shortlist[highest_bit(left)], box);
+      update_tiles(first, ballot(is_stale), shortlist, samples, mine);
+      if (is_stale) farthest[tile] = mine;
+      best.include(mine);
+    }
+    return best.across_warp();
+  }
+};
+
+// The lane with the farthest point, given that distance. Ties are rare, and cost a reduction.
+template <class T>
+__device__ int farthest_lane(Signed<T> top, T distance, uint32_t index) {
+  const bool is_top = bit_cast<Signed<T>>(distance) == top;
+  uint32_t lanes = ballot(is_top);
+  if (lanes & (lanes - 1)) lanes = ballot(index == warp_min(is_top ? index : kNoIndex));
+  return highest_bit(lanes);
+}
+
+constexpr int kTreeWarps = kWarp / 2;
+
+template <class T>
+__global__ __launch_bounds__(kTreeWarps* kWarp, 1) void sample_in_tree(FarthestPointSample<T> args,
+                                                                       SampledTree<T> all) {
+  const Sampling<T> cloud = begin_sampling(args);
+  const Tiles<T> tiles(all, blockIdx.x);
+  const int lane = lane_id(), used = ceil_div(cloud.size, kWarp);
+  const int run = max<int>(kTilesAtOnce, ceil_div(used, kTreeWarps * kWarp));
+  const auto run_start = [&](int owner) {
+    return min((owner * kTreeWarps + warp_id()) * run, used);
+  };
+  const auto run_end = [&](int owner) { return min(run_start(owner) + run, used); };
+
+  Bounds<T> watched = Bounds<T>::empty();
+  Farthest<T> known = Farthest<T>::none();
+  for (int tile = run_start(lane); tile < run_end(lane); ++tile) {
+    watched.include(tiles.bounds[tile]);
+    known.include(tiles.farthest[tile]);
+  }
+
+  // Two of each take turns, which saves a second barrier.
+  __shared__ IndexedPoint<T> shortlists[2][kWarp];
+  __shared__ Signed<T> shortlisted_distances[2][kWarp], bounds[2][kTreeWarps];
+  for (int taken = 1, turn = 0; taken < cloud.count; turn ^= 1) {
+    IndexedPoint<T>* shortlist = shortlists[turn];
+    const Farthest<T> first = known.across_warp();
+    const bool is_first = known.index == first.index;
+    const Farthest<T> second = (is_first ? Farthest<T>::none() : known).across_warp();
+    const Signed<T> warp_bound = max(second.runner_up, warp_max(known.runner_up));
+    if (lane < 2) {
+      const uint32_t index = lane ? second.index : first.index;
+      shortlist[2 * warp_id() + lane] = {cloud.point(index == kNoIndex ? 0 : index), index};
+      shortlisted_distances[turn][2 * warp_id() + lane] = lane ? second.distance : first.distance;
+    }
+    if (lane == 0) bounds[turn][warp_id()] = warp_bound;
+    __syncthreads();
+
+    const IndexedPoint<T> own = shortlist[lane];
+    T distance = bit_cast<T>(shortlisted_distances[turn][lane]);
+    const Signed<T> bound = max<Signed<T>>(warp_max(bounds[turn][lane % kTreeWarps]), 0);
+    Signed<T> top = warp_max(bit_cast<Signed<T>>(distance));
+    uint32_t samples = 0;  // those that could change this thread's run
+    int slot = 0;
+    do {
+      const int winner = farthest_lane(top, distance, own.index);
+      const IndexedPoint<T> sample = shortlist[winner];
+      if (lane == winner) {
+        slot = taken;
+        distance = kTaken;
+      }
+      ++taken;
+      distance = std::fmin(distance, squared_distance(own.point, sample.point));
+      top = warp_max(bit_cast<Signed<T>>(distance));
+      if (known.is_changed_by(sample, watched.box)) samples |= 1u << winner;
+    } while (top > bound);
+    if (slot && warp_id() == 0) cloud.record(slot, own.index);
+
+    for (uint32_t runs = ballot(samples); runs; runs &= runs - 1) {
+      const int owner = first_lane(runs);
+      const Farthest<T> now =
+          tiles.update_run(run_start(owner), run_end(owner), shortlist, from_lane(samples, owner));
+      if (lane == owner) known = now;
+    }
+  }
+}
+
+}  // namespace rx
