@@ -35,6 +35,20 @@ def fastest(*functions):
     return min(functions, key=lambda function: min(timed(function)[1] for _ in range(2)))
 
 
+def without_tf32(function):
+    """For geometry done by matrix products. TF32 would change which neighbours are found."""
+
+    def run():
+        precision = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("highest")
+        try:
+            return function()
+        finally:
+            torch.set_float32_matmul_precision(precision)
+
+    return run
+
+
 def _flat(points):
     """torch-cluster's layout: all the points, and the cloud of each."""
     clouds = torch.arange(len(points), device=points.device)
@@ -155,7 +169,7 @@ def knn_torch(queries, points, k, compiled=False):
     if queries.numel() * points.shape[1] > (6e9 if points.is_cuda else 5e8):
         pytest.skip("the distance matrix is too large")
     search = torch.compile(nearest_by_cdist, dynamic=True) if compiled else nearest_by_cdist
-    return lambda: search(queries, points, k)
+    return without_tf32(lambda: search(queries, points, k))
 
 
 KNN = {

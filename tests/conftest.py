@@ -1,5 +1,7 @@
 """One suite, run on each CPU instruction set, on the emulated CUDA kernels and on a GPU."""
 
+import os
+
 import pytest
 import torch
 from builds import built_for_tests
@@ -15,6 +17,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Older torch refuses a deterministic matrix product without this, and reads it only once.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 GPU = ["cuda"] if torch.cuda.is_available() else []
 

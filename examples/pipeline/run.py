@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import datetime
 import json
 import os
 import sys
@@ -22,6 +23,8 @@ from .shapes import ShapeSet
 from .sources import locate
 
 _SETTINGS = "settings.json"
+# Other processes wait while the first downloads, samples or scores. NCCL's default is ten minutes.
+_LONGEST_WAIT = datetime.timedelta(hours=12)
 
 
 def empty_folder(folder: Path) -> Path:
@@ -138,7 +141,9 @@ def _start(options: argparse.Namespace, script: str) -> Run:
         torch.use_deterministic_algorithms(True)
     if not distributed.is_torchelastic_launched():
         return Run(options, _claim_folder(options, script), device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT
+    )
     folder = [_claim_folder(options, script) if distributed.get_rank() == 0 else Path()]
     distributed.broadcast_object_list(folder)
     folder[0].mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,9 @@
 """One training step: eager, under DistributedDataParallel, or replayed as a CUDA graph."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,17 @@ from .recipes import Recipe
 from .shapes import Split
 
 Loss = Callable[[nn.Module, Split], Tensor]
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Freeing an earlier model's graph during a capture would break the capture."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Step:
@@ -59,7 +72,7 @@ class Step:
         torch.cuda.current_stream().wait_stream(stream)
         self.optimizer.zero_grad()
         self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=stream):
+        with _no_garbage_collection(), torch.cuda.graph(self.graph, stream=stream):
             self._run(self.rows)
         self.model.load_state_dict(weights)
         for parameter, state in self.optimizer.state.items():

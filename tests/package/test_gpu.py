@@ -1,6 +1,7 @@
 """What only a real GPU can show."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -41,6 +42,17 @@ def test_capturing_the_training_step_changes_nothing_and_replays_it():
             step(torch.arange(first, first + 4, device="cuda"), 1e-3 / (1 + first))
     for got, want in zip(*(each.state_dict().values() for each in layers), strict=True):
         assert_close(got, want, 1e-3)
+
+
+def test_garbage_is_not_collected_during_the_capture():
+    def loss(model, batch):
+        if torch.cuda.is_current_stream_capturing():
+            collecting.append(gc.isenabled())
+        return model(batch.points).square().mean()
+
+    collecting, shapes = [], generate(64, 1, 1).train.to(torch.device("cuda"))
+    Step(rx.nn.RIConv(0, 8, 8, 2).cuda(), loss, shapes, Recipe()).prepare(4)
+    assert collecting == [False] and gc.isenabled()
 
 
 def test_a_side_stream():
