@@ -1,25 +1,30 @@
 """Points as text columns. NumPy reads the table; this finds its start, and x, y and z."""
 
+import contextlib
 import csv
-import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from .axes import Columns, choose_axes, given_axes, named_axes
 from .shape import Fault, Shape
+from .text import check_count, text_lines
 
 _SEPARATORS = (";", "|", ",", "\t", None)  # None is any white space
-_FILLER = ' \t,;|"'
-_COMMENT = re.compile(r"//|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/0!
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
-_AXIS_NAME = re.compile(
-    r"[\W_]*(?:(?:pos(?:ition)?|points?|coord)[\W_]*)?([xyz])(?:\W.*|_m+|_coord)?"
-)
-_SYNONYMS = {"easting": "x", "northing": "y", "elevation": "z", "height": "z"}
-_SYNONYMS |= {"points:0": "x", "points:1": "y", "points:2": "z"}
+_FILLER = ' \t,;|"\n'
+_COMMENT = re.compile(r" *(//|#(?!N/A|[A-Z/0]+[!?]))")  # but not a spreadsheet's #DIV/0!
+_ROW = re.compile(rf"(?![{_FILLER}]*$|{_COMMENT.pattern})")
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _FIRST_THREE = [0, 1, 2]
+_NUMBER = re.compile(r"(?i)[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)")
+_COLUMN_WORD = re.compile(
+    r"(?i)\b(?!by|my)(\w?_?[xyz]|id|[en]|lat|lon|range)\b|east|north|azim|elev"
+)
 
 
 class _Line(NamedTuple):
@@ -27,156 +32,144 @@ class _Line(NamedTuple):
     text: str
 
     def fields(self, separator: str | None) -> list[str]:
-        return _fields(self.text, separator)
+        text = self.text.rstrip(separator)
+        fields = next(csv.reader([text], delimiter=separator)) if separator else text.split()
+        return [field.strip().strip('"') for field in fields]
 
-    def has_numbers(self, separator: str | None, columns: list[int]) -> bool:
-        fields = self.fields(separator)
-        return all(c < len(fields) and _NUMBER.fullmatch(fields[c]) for c in columns)
+    def numbers(self, separator: str | None) -> int:
+        return sum(bool(_NUMBER.fullmatch(field)) for field in self.fields(separator))
+
+    def names(self, separator: str | None) -> list[str]:
+        """As a header: less its comment mark, and with units, as in "x (m)", joined on."""
+        return _Line(0, re.sub(r"^[#/% ]*(\w+: )?| +(?=[(\[])", "", self.text)).fields(separator)
 
     def fault(self) -> Fault:
-        return Fault(
-            f"line {self.number} does not have three finite coordinates: {self.text[:60]!r}"
-        )
+        return Fault(f"line {self.number} does not have three coordinates: {self.text[:60]!r}")
 
 
-class _Header(NamedTuple):
-    number: int
-    columns: list[int]  # of x, y and z
-    width: int
-
-
-def read_columns(data: bytes) -> Shape:
-    if b"\0" in data:
-        raise Fault("it is not UTF-8 text")
-    lines = data.decode("utf-8-sig", "replace").splitlines()
-    head = list(itertools.islice(_numbered(lines), 1000))
-    start, separator, header = _find_table(head)
-    preamble, first = head[:start], head[start]
-    width = len(first.fields(separator))
-    _refuse_damaged_rows(preamble, separator, header, width)
-
-    def numbered_rows() -> list[_Line]:
-        """Only for a message: numbering every row takes as long as reading them."""
-        below = (line for line in _numbered(lines) if line.number >= first.number)
-        return [line for line in below if not _COMMENT.match(line.text)]
-
-    if header and b"#" in data:
-        _refuse_rows_like_comments(lines, separator, header)
-    rows = [text.strip(" ") for text in lines[first.number - 1 :] if text.strip(_FILLER)]
-    text = "\n".join(rows)
-    if "#" in text or "//" in text:
-        text = "\n".join(rows := list(itertools.filterfalse(_COMMENT.match, rows)))
-    if len(_fields(rows[-1], separator)) < width and not data.endswith((b"\n", b"\r")):
-        raise Fault(f"it is truncated: line {numbered_rows()[-1].number} stops short")
-
-    if not header and first.fields(separator) == list(map(str, range(width))) and "." in text:
+def read_columns(path: Path, columns: Columns) -> Shape:
+    data = path.read_bytes()
+    head = list(islice(_numbered(data), 1000))
+    start, separator = _find_table(head)
+    preamble, rows = head[:start], [line for line in head[start:] if _ROW.match(line.text)]
+    first = rows[0].fields(separator)
+    header, axes = _find_axes(preamble, rows[0], separator, columns)
+    _refuse_damaged_rows(preamble, header, separator, len(first))
+    if 0 not in axes and b"#" in data and re.search(rb"[\r\n]#\w", data):
+        _refuse_rows_like_comments(data, separator)
+    filled = [field for field in first if field]
+    if not header and filled == list(map(str, range(len(filled)))) and b"." in data:
         raise Fault(
-            f"line {first.number} may number the columns, as pandas does, or be a point; name the "
-            "columns x, y and z"
+            f"line {rows[0].number} may number the columns, as pandas does, or be a point; name "
+            "the columns x, y and z"
         )
-    columns = _choose_columns(header, first, separator)
-    if separator != "," and "." not in text:
-        rows = _with_decimal_points(text).split("\n")
-    if (points := _read_table(rows, separator, columns)) is None:
-        bad = next(
-            i for i, row in enumerate(rows) if _read_table([row], separator, columns) is None
-        )
-        raise numbered_rows()[bad].fault()
-
-    count = preamble[-1].text.strip(_FILLER) if preamble else ""
-    if count.isdecimal() and int(count) != len(points):
-        cause = "it is truncated: " * (int(count) > len(points))
-        raise Fault(f"{cause}it promises {count} points and has {len(points)}")
-    guessed = columns == _FIRST_THREE and width > 3 and (header is None or header.width != width)
-    if guessed and len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
-        raise Fault("its first column counts the rows; add a header line that names every column")
+    unended = re.split(rb"[\r\n]", data[-4096:])[-1].decode(errors="replace")
+    if _ROW.match(unended) and len(unended.split(separator)) < len(first):
+        raise Fault("it is truncated: its last line stops short")
+    points = _read_table(path, data, rows, separator, axes)
+    if preamble and (count := preamble[-1].text.strip(_FILLER)).isdecimal():
+        check_count(int(count), len(points), "points")
+    all_named = header and len(header.names(separator)) >= len(first)
+    if columns is None and axes == _FIRST_THREE and len(first) > 3 and not all_named:
+        _refuse_ids(points[:1000])
     return Shape(points)
 
 
-def _numbered(lines: list[str]) -> Iterator[_Line]:
-    """Those that hold anything."""
-    return (_Line(i, text.strip(" ")) for i, text in enumerate(lines, 1) if text.strip(_FILLER))
+def _numbered(data: bytes) -> Iterator[_Line]:
+    """The lines that hold anything."""
+    lines = enumerate(text_lines(data), 1)
+    return (_Line(number, text.strip(" \n")) for number, text in lines if text.strip(_FILLER))
 
 
-def _fields(text: str, separator: str | None) -> list[str]:
-    text = text.rstrip(separator)
-    fields = next(csv.reader([text], delimiter=separator)) if separator else text.split()
-    return [field.strip().strip('"') for field in fields]
-
-
-def _find_table(lines: list[_Line]) -> tuple[int, str | None, _Header | None]:
-    """The table's first row, after any title, header or count; its separator; and its header."""
-    headers: dict[str | None, _Header] = {}
+def _find_table(lines: list[_Line]) -> tuple[int, str | None]:
+    """The table's first row, after any title, header or count, and its separator."""
     for start, line in enumerate(lines):
         for separator in _SEPARATORS:
-            header = headers.get(separator)
-            places = [_FIRST_THREE]
-            if header:
-                places += [header.columns, [column + 1 for column in header.columns]]
-            is_row = any(line.has_numbers(separator, columns) for columns in places)
-            if is_row and not _COMMENT.match(line.text):
-                return start, separator, header
-            if header := _as_header(line, separator):
-                headers[separator] = header
-    raise Fault("no line starts with three numbers, or has them below a header of x, y and z")
+            if line.numbers(separator) >= 3 and _ROW.match(line.text):
+                return start, separator
+    raise Fault("no line holds three numbers")
 
 
-def _as_header(line: _Line, separator: str | None) -> _Header | None:
-    names = _fields(line.text.lstrip("#/ ").lower(), separator)
-    if separator is None:  # units, as in "x (m)", are no columns
-        names = [name for name in names if not name.startswith(("(", "["))]
-    matches = [_AXIS_NAME.fullmatch(_SYNONYMS.get(name, name)) for name in names]
-    axes = [match and match[1] for match in matches]
-    if not all(axis in axes for axis in "xyz"):
-        return None
-    return _Header(line.number, [axes.index(axis) for axis in "xyz"], len(names))
-
-
-def _choose_columns(header: _Header | None, row: _Line, separator: str | None) -> list[int]:
-    if header is None:
-        return _FIRST_THREE
+def _find_axes(
+    preamble: list[_Line], row: _Line, separator: str | None, columns: Columns
+) -> tuple[_Line | None, list[int]]:
+    """The header, if there is one, and the places of x, y and z."""
     width = len(row.fields(separator))
-    if width == header.width + 1 and row.text.startswith('"'):  # R gives row names no heading
-        return [column + 1 for column in header.columns]
-    if separator is None and width != header.width and header.columns != _FIRST_THREE:
+    places = list(map(str, range(width)))
+    headers = [line for line in preamble[::-1] if _may_be_header(line, separator, width)]
+    if columns is not None and (axes := given_axes(places, columns)):
+        return next(iter(headers), None), axes
+    for line in preamble[::-1]:
+        names = max(line.names(separator), line.names(None), key=lambda names: min(len(names), 3))
+        if not (axes := named_axes(names) if columns is None else given_axes(names, columns)):
+            continue
+        if width == len(names) + 1 and row.text.startswith('"'):  # R gives row names no heading
+            return line, [axis + 1 for axis in axes]
+        if width == len(names) or axes == _FIRST_THREE or (separator and width < len(names)):
+            return line, axes
         raise Fault(
-            f"its header has {header.width} words, but line {row.number} has {width} values"
+            f"its header has {len(names)} words, but line {row.number} has {width} values: pass "
+            "`columns=` the places of x, y and z, from 0"
         )
-    return header.columns
+    if headers or columns is not None:
+        return None, choose_axes(headers[-1].names(separator) if headers else places, columns)
+    return None, _FIRST_THREE
+
+
+def _may_be_header(line: _Line, separator: str | None, width: int) -> bool:
+    """As against a title, a remark or a damaged row."""
+    count, hints = len(line.names(separator)), len(_COLUMN_WORD.findall(line.text))
+    fits = count == width or bool(separator and count >= max(3, width - 1))
+    is_plain = not _COMMENT.match(line.text)
+    return line.numbers(separator) < 2 and (hints >= 3 or (fits and (is_plain or hints > 0)))
 
 
 def _refuse_damaged_rows(
-    preamble: list[_Line], separator: str | None, header: _Header | None, width: int
+    preamble: list[_Line], header: _Line | None, separator: str | None, width: int
 ) -> None:
     """A damaged first row must not pass for a title."""
     for line in preamble:
-        fields = line.fields(separator)
-        numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
-        like_a_row = numbers >= 2 and (len(fields) == width or numbers >= len(fields) - 1)
-        below_header = header and line.number > header.number and numbers and len(fields) > 1
-        if (like_a_row or below_header) and not _COMMENT.match(line.text):
+        count, numbers = len(line.fields(separator)), line.numbers(separator)
+        like_a_row = numbers == 2 and count in (2, 3, width)
+        below_header = header and line.number > header.number and numbers and count > 1
+        if (like_a_row or below_header) and _ROW.match(line.text):
             raise line.fault()
 
 
-def _refuse_rows_like_comments(lines: list[str], separator: str | None, header: _Header) -> None:
-    for number, text in enumerate(lines[header.number :], header.number + 1):
-        if re.match(r"#\w", text) and _Line(number, text).has_numbers(separator, header.columns):
-            raise Fault(f"line {number} may be a comment or a point; quote its # or delete it")
+def _refuse_rows_like_comments(data: bytes, separator: str | None) -> None:
+    for line in _numbered(data):
+        if re.match(r"#\w", line.text) and line.numbers(separator) >= 3:
+            raise Fault(f"line {line.number} may be a comment or a point; quote its # or delete it")
 
 
-def _with_decimal_points(text: str) -> str:
-    with_commas = re.findall(r"\d*,[\d,]*", text)
-    if with_commas and all(re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", each) for each in with_commas):
-        raise Fault(f"the comma in {with_commas[0]} may mark thousands or decimals; use points")
-    return text.replace(",", ".")
+def _refuse_ids(points: np.ndarray) -> None:
+    ids, are_whole = points[:, 0], (points == points.round()).all(0)
+    are_distinct = len(np.unique(ids)) == len(ids) > 3
+    if are_whole[0] and are_distinct and ((np.diff(ids) > 0).all() or not are_whole.all()):
+        raise Fault("its first column may be an id: add a header line, or pass `columns=(1, 2, 3)`")
 
 
-def _read_table(rows: list[str], separator: str | None, columns: list[int]) -> np.ndarray | None:
-    """None unless every row has three finite coordinates."""
+def _read_table(
+    path: Path, data: bytes, rows: list[_Line], separator: str | None, axes: list[int]
+) -> np.ndarray:
+    """`rows` are the table's first."""
+    load = partial(np.loadtxt, delimiter=separator, usecols=axes, quotechar='"', comments=None)
+    above, body = rows[0].number - 1, data.find(rows[0].text[:40].encode())
+    if data.find(b"#", body) < 0 and data.find(b"/", body) < 0:
+        with contextlib.suppress(ValueError):  # a clean table needs none of what follows
+            return load(path, skiprows=above, encoding="utf-8-sig", ndmin=2)
+    values = [value for row in rows for i, value in enumerate(row.fields(separator)) if i in axes]
+    if separator != "," and (commas := [value for value in values if "," in value]):
+        if all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", value) for value in commas):
+            raise Fault(f"the comma in {commas[0]} may mark thousands or decimals; use points")
+        data = data.translate(_SWAP_MARKS)  # a point, which would mark thousands, then fails
+    lines = list(islice(text_lines(data), above, None))
     try:
-        points = np.loadtxt(
-            rows, delimiter=separator, usecols=columns, quotechar='"', comments=None, ndmin=2
-        )
+        return load(filter(_ROW.match, lines), ndmin=2)
     except ValueError:
-        return None
-    return points if np.isfinite(points).all() else None
+        for number, text in enumerate(lines, above + 1):
+            try:
+                _ROW.match(text) and load([text])
+            except ValueError:
+                raise _Line(number, text.strip()).fault() from None
+        raise

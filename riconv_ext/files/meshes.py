@@ -1,127 +1,91 @@
-"""OFF, PLY, OBJ and STL through trimesh, which would quietly read the first half of a text file."""
+"""OFF and OBJ, which are tables to NumPy, and STL and glTF through trimesh."""
 
 import io
+import json
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
+from .axes import Columns
 from .polygons import triangulate
 from .shape import Fault, Shape
+from .text import read_points, read_ragged, text_rows
 
-_OPTIONS: dict[str, Any] = dict(
-    process=False, skip_materials=True, maintain_order=True, fix_texture=False
-)
-_OFF_HEADER = re.compile(r"OFF\s*(\d+) (\d+).*\n")
+# ModelNet glues the counts to the keyword. A prefix announces values after x, y and z.
+_OFF_HEADER = re.compile(r"(?i)\s*(?:[STCN]*OFF\s*)?(\d+)\s+(\d+)(?:\s+\d+)?\s*")
 
 
-def read_mesh(data: bytes, kind: str) -> Shape:
+def read_off(path: Path, _: Columns) -> Shape:
+    rows = text_rows(path.read_bytes())
+    first = next(rows, "")
+    if not (
+        header := _OFF_HEADER.fullmatch(first) or _OFF_HEADER.fullmatch(first + next(rows, ""))
+    ):
+        raise Fault("it does not start with the whole header of a text OFF in three dimensions")
+    vertices = read_points(rows, int(header[1]), (0, 1, 2))
+    values, starts, ends = read_ragged(rows, int(header[2]))
+    sizes = values[starts].astype(np.int64)
+    if (starts + sizes >= ends).any():
+        raise Fault("it is truncated: a face stops short")
+    return triangulate(vertices, values, starts + 1, sizes)
+
+
+def read_obj(path: Path, _: Columns) -> Shape:
+    text = "\n" + "".join(text_rows(path.read_bytes())).replace("\\\n", " ")
+    lines = re.findall(r"\n[ \t]*([vf][ \t].*)", text)
+    is_vertex = np.array([line[0] == "v" for line in lines], bool)
+    vertices = read_points((line for line in lines if line[0] == "v"), is_vertex.sum(), (1, 2, 3))
+    faces = re.sub(r"/(?<=\d/)\S*", "", "\n".join(line[1:] for line in lines if line[0] == "f"))
+    indices, starts, ends = read_ragged(faces.split("\n"), (~is_vertex).sum())
+    if len(ends) and ends[-1] - starts[-1] < 3:
+        raise Fault("it is truncated: its last face stops short")
+    above = np.repeat(is_vertex.cumsum()[~is_vertex], ends - starts)  # -1 is the last of these
+    indices = np.where(indices < 0, above + indices, indices - 1)
+    return triangulate(vertices, indices, starts, ends - starts)
+
+
+def read_stl(path: Path, _: Columns) -> Shape:
+    data = path.read_bytes()
+    if len(data) != 84 + 50 * int.from_bytes(data[80:84], "little"):
+        if b"\0" in data or b"endsolid" not in data.rstrip()[-1024:].splitlines()[-1].lower():
+            raise Fault('it is truncated, or is no STL: no size or "endsolid" marks its end')
+        data = "".join(text_rows(data)).encode()
+    return _read_scene(io.BytesIO(data), "stl")
+
+
+def read_gltf(path: Path, _: Columns) -> Shape:
+    data = path.read_bytes()
+    is_binary = data.startswith(b"glTF")
+    tree = json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")] if is_binary else data)
+    if unread := _unread_by_trimesh(tree):
+        raise Fault(f"its geometry uses {unread[0]}, which is not read: export it without")
+    return _read_scene(path, "glb" if is_binary else "gltf")
+
+
+def _read_scene(source: Path | io.BytesIO, kind: str) -> Shape:
+    """All its bodies as one, each where its nodes put it."""
     import trimesh
 
-    data = data.removeprefix(b"\xef\xbb\xbf")
-    if text := _as_text(data, kind):
-        _check_whole(text, kind)
-        if kind == "obj":
-            text = _geometry_of_obj(text)
-        elif kind == "ply":  # "float" would round away digits that the text has
-            text = re.sub(r"property float(?:32)? ([xyz])\n", r"property double \1\n", text)
-        data = text.encode()
-    try:
-        scene = trimesh.load_scene(io.BytesIO(data), file_type=kind, **_OPTIONS)
-    except (IndexError, ValueError) as error:
-        if kind == "obj" and isinstance(error, IndexError):
-            raise Fault("a face refers to a vertex that it lacks; OBJ counts from 1") from error
-        if "unexpected length" in str(error):
-            raise Fault(
-                "it is truncated, or has bytes after its data, or mixes faces of different sizes, "
-                "which only a text PLY may"
-            ) from error
-        raise
+    scene = trimesh.load_scene(source, kind, process=False, skip_materials=True)
+    scene.graph.repair_rigid = None  # or it rounds transforms to the nearest rotation
+    placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
+    order = {name: place for place, name in enumerate(scene.geometry)}
     vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
-    for body in scene.geometry.values():
-        if len(getattr(body, "faces", ())):
-            faces.append(body.faces + count)
-        vertices.append(body.vertices)
+    for matrix, name in sorted(placed, key=lambda pair: order[pair[1]]):
+        body = scene.geometry[name]
+        vertices.append(body.vertices @ matrix[:3, :3].T + matrix[:3, 3])
+        faces.append(getattr(body, "faces", faces[0]) + count)
         count += len(body.vertices)
-    shape = Shape(np.concatenate(vertices), np.concatenate(faces))
-    if kind == "stl" or not shape.has_sound_faces():
-        return shape
-    clipped = triangulate(shape.vertices, _polygons(kind, text or "", body, len(faces[-1])))
-    return shape if clipped is None else Shape(shape.vertices, clipped)
+    return Shape(np.concatenate(vertices), np.concatenate(faces))
 
 
-def _polygons(kind: str, text: str, mesh: Any, triangles: int) -> Iterable[Sequence[int]]:
-    """The file's own faces, or none if they are those triangles already."""
-    if kind == "ply":
-        element = mesh.metadata["_ply_raw"]["face"]
-        if element["length"] == triangles:
-            return []
-        lists = element["data"][
-            next(name for name in element["properties"] if "vertex_ind" in name)
-        ]
-        return lists if text else lists["f1"]  # binary lists come with their counts
-    if kind == "obj":
-        lines = re.findall(r"\nf (.*)", text) if text.count("\nf ") != triangles else []
-        return [[int(index) - 1 for index in line.split()] for line in lines]
-    header = _OFF_HEADER.search(text)
-    if not header or int(header[2]) == triangles:
-        return []
-    rows = map(str.split, text[header.end() :].splitlines()[int(header[1]) :][: int(header[2])])
-    return [[int(index) for index in row[1 : 1 + int(row[0])]] for row in rows]
-
-
-def _as_text(data: bytes, kind: str) -> str | None:
-    """A text file's lines, less blank ones and comments. None for a binary file."""
-    if b"\0" in data or (kind == "ply" and not re.search(rb"format\s+ascii", data[:1024])):
-        if kind in ("off", "obj"):
-            raise Fault("it is not UTF-8 text")
-        if kind == "stl" and len(data) != 84 + 50 * int.from_bytes(data[80:84], "little"):
-            raise Fault("it is truncated, or is not an STL file: its size and its header disagree")
-        return None
-    lines = re.sub(r"#[^\r\n]*", "", data.decode("utf-8", "replace")).splitlines()
-    return "\n".join([*filter(None, map(" ".join, map(str.split, lines))), ""])
-
-
-def _geometry_of_obj(text: str) -> str:
-    """Vertices and faces alone, with absolute indices.
-
-    trimesh would repeat the vertices for each material, and count negative indices from the end of
-    the file and not from the face.
-    """
-    text = "\n" + text.replace(" \\\n", " ").replace("\\\n", " ")
-    vertices = "".join(re.findall(r"\nv(?: \S+){1,3}", text))
-    faces = re.sub(r"/\S*", "", "".join(re.findall(r"\nf .*", text)))
-    if not re.search(r" (?![1-9]\d*(?:\s|$))", faces):  # every index is already a positive number
-        return f"{vertices}{faces}\n"
-    absolute, count = [], 0
-    for line in text.splitlines():
-        count += line.startswith("v ")
-        if line.startswith("f "):
-            corners = (int(corner.partition("/")[0]) for corner in line.split()[1:])
-            absolute.append(" ".join(["f", *(str(i if i > 0 else count + 1 + i) for i in corners)]))
-    return "\n".join([vertices, *absolute, ""])
-
-
-def _check_whole(text: str, kind: str) -> None:
-    last = text[text.rfind("\n", 0, -1) + 1 :].split()
-    if kind == "stl" and last[0].lower() != "endsolid":
-        raise Fault('it is truncated, or is not an STL file: it does not end with "endsolid"')
-    if kind == "obj" and last[0] in ("v", "f") and len(last) < 4:
-        raise Fault("it is truncated: its last line stops short")
-    if kind == "off" and (header := _OFF_HEADER.search(text)):
-        promised, has_faces = int(header[1]) + int(header[2]), int(header[2]) > 0
-    elif kind == "ply" and (header := re.search(r"(?s)ply\n.*?end_header\n", text)):
-        elements = re.findall(r"(?m)^element (\w+) ([1-9]\d*)", header[0])
-        promised = sum(int(count) for _, count in elements)
-        has_faces = bool(elements) and elements[-1][0] == "face"
-    elif kind in ("off", "ply"):
-        raise Fault(f"it does not start with a whole {kind.upper()} header")
-    else:
-        return
-    if (found := text.count("\n", header.end())) < promised:
-        raise Fault(f"it is truncated: its header promises {promised} lines and it has {found}")
-    if kind == "ply" and found > promised:
-        raise Fault(f"its header promises only {promised} lines and it has {found}")
-    if has_faces and len(last) <= int(last[0]):
-        raise Fault("it is truncated: its last face stops short")
+def _unread_by_trimesh(tree: dict) -> list[str]:
+    """It would give zeros for these, or leave them out."""
+    used = tree.get("extensionsUsed", [])
+    found = [name for name in used if re.search("(draco_mesh|meshopt)_compr|gpu_instancing", name)]
+    for part in (part for mesh in tree.get("meshes", []) for part in mesh["primitives"]):
+        positions = tree["accessors"][part["attributes"]["POSITION"]]
+        found += [f"{kind} positions" for kind in ("sparse", "normalized") if positions.get(kind)]
+        found += ["triangle fans"] * (part.get("mode") == 6)
+    return found

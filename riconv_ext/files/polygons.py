@@ -1,27 +1,43 @@
-"""Triangles for concave faces. trimesh fans each out from a corner, which covers its notches."""
-
-import itertools
-from collections.abc import Iterable, Sequence
+"""Triangles for faces of any size. A fan from one corner would cover a concave face's notches."""
 
 import numpy as np
 
+from .shape import Fault, Shape
 
-def triangulate(vertices: np.ndarray, polygons: Iterable[Sequence[int]]) -> np.ndarray | None:
-    """`[F, 3]`, or None if every polygon is convex, so that any fan is right."""
-    triangles, all_convex = [], True
-    for size, same in itertools.groupby(sorted(polygons, key=len), len):
-        if size < 3:
-            continue
-        faces = np.array(list(same), np.int64)
-        corners = vertices[faces] - vertices[faces[:, :1]]
-        following, previous = np.roll(corners, -1, 1), np.roll(corners, 1, 1)
-        normals = np.cross(corners, following).sum(1)
-        turns = (np.cross(corners - previous, following - corners) * normals[:, None]).sum(2)
-        convex = (turns >= -1e-6 * np.square(normals).sum(1, keepdims=True)).all(1)
-        triangles += [faces[convex][:, [0, i, i + 1]] for i in range(1, size - 1)]
-        triangles += [faces[i][_clip_ears(corners[i], normals[i])] for i in np.flatnonzero(~convex)]
-        all_convex &= bool(convex.all())
-    return None if all_convex else np.concatenate(triangles)
+
+def triangulate(
+    vertices: np.ndarray, indices: np.ndarray, starts: np.ndarray, sizes: np.ndarray, step: int = 1
+) -> Shape:
+    """Face i has `sizes[i]` corners, at every `step` of `indices` from `starts[i]`."""
+    triangles, origins = [np.empty((0, 3), np.int64)], [np.empty(0, np.int64)]
+    for size in np.flatnonzero(np.bincount(sizes)[3:]) + 3:
+        rows = np.flatnonzero(sizes == size)
+        faces = indices[starts[rows, None] + step * np.arange(size)]
+        if not 0 <= faces.min() <= faces.max() < len(vertices):
+            raise Fault(f"a face refers to a vertex that is not among its {len(vertices)}")
+        found, source = _split(vertices, faces.astype(np.int64))
+        triangles.append(found)
+        origins.append(rows[source])
+    numbers = None if (sizes == 3).all() else np.concatenate(origins)
+    return Shape(vertices, np.concatenate(triangles), numbers)
+
+
+def _split(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Triangles for faces of one size, and the row that each came from."""
+    if (size := faces.shape[1]) == 3:
+        return faces, np.arange(len(faces))
+    corners = vertices[faces] - vertices[faces[:, :1]]
+    following, previous = np.roll(corners, -1, 1), np.roll(corners, 1, 1)
+    normals = np.cross(corners, following).sum(1)
+    turns = np.einsum("fcd,fd->fc", np.cross(corners - previous, following - corners), normals)
+    concave = (turns < -1e-6 * np.square(normals).sum(1, keepdims=True)).any(1)
+    fan = [[0, 1, 2], *([i, i + 1, 0] for i in range(2, size - 1))]
+    pieces = [(faces[~concave][:, blade], np.flatnonzero(~concave)) for blade in fan]
+    for row in np.flatnonzero(concave):
+        ears = _clip_ears(corners[row], normals[row])
+        pieces.append((faces[row][ears], np.full(len(ears), row)))
+    triangles, rows = map(np.concatenate, zip(*pieces, strict=True))
+    return triangles, rows
 
 
 def _clip_ears(outline: np.ndarray, normal: np.ndarray) -> np.ndarray:

@@ -12,23 +12,25 @@ class Fault(ValueError):
 
 class Shape(NamedTuple):
     vertices: np.ndarray  # [N, 3], float64, in the file's coordinates and order
-    faces: np.ndarray | None = None  # [F, 3] for a mesh
-
-    def has_sound_faces(self) -> bool:
-        """Whether it has faces, and every corner of them is one of its vertices."""
-        faces = self.faces
-        if faces is None or len(faces) == 0:
-            return False
-        return bool(faces.min() >= 0 and faces.max() < len(self.vertices))
+    faces: np.ndarray | None = None  # [F, 3], a mesh's triangles
+    polygon_of_face: np.ndarray | None = None  # [F], the file's own face of each, if they differ
 
     def sample(self, count: int) -> np.ndarray:
         """`count` points, the same on every call: a mesh's by area, or some of a cloud's."""
         if self.faces is None:
             return self.vertices[spread_indices(self.vertices, count)]
-        import trimesh
+        return self.sample_faces(count)[0]
 
-        mesh = trimesh.Trimesh(self.vertices, self.faces, process=False)
-        return np.asarray(trimesh.sample.sample_surface(mesh, count, seed=0)[0])
+    def sample_faces(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """A mesh's `sample`, and the triangle that each point lies on."""
+        assert self.faces is not None
+        a, b, c = self.vertices[self.faces.T]
+        areas = np.linalg.norm(np.cross(b - a, c - a), axis=1).cumsum()
+        random = np.random.default_rng(0).random
+        chosen, weights = areas.searchsorted(random(count) * areas[-1]), random((count, 2, 1))
+        # Points in the far half of the parallelogram are mirrored into the triangle.
+        u, v = np.where(weights.sum(1, keepdims=True) > 1, 1 - weights, weights).swapaxes(0, 1)
+        return a[chosen] + u * (b[chosen] - a[chosen]) + v * (c[chosen] - a[chosen]), chosen
 
 
 def spread_indices(points: np.ndarray, count: int) -> np.ndarray:
