@@ -23,6 +23,7 @@ from .shapes import ShapeSet
 from .sources import locate
 
 _SETTINGS = "settings.json"
+_CHECKSUMS = "data.json"
 # Other processes wait while the first downloads, samples or scores. NCCL's default is ten minutes.
 _LONGEST_WAIT = datetime.timedelta(hours=12)
 
@@ -71,9 +72,23 @@ class Run:
             with self._first_on_each_machine():
                 shapes = read_folder(locate(source), points, self.options.subset)
             shapes = replace(shapes, up=self.options.up or shapes.up)
+            if self.rank == 0:
+                self._refuse_changed_data(f"{_absolute(source)}, {points} points", shapes)
         if self.options.validation:
             shapes = shapes.with_validation(self.options.validation)
         return replace(shapes, train=shapes.train.to(self.device), test=shapes.test.to(self.device))
+
+    def _refuse_changed_data(self, source: str, shapes: ShapeSet) -> None:
+        """By what was read, so that files may be touched, or fetched again."""
+        path, checksum = self.folder / _CHECKSUMS, shapes.checksum()
+        known = json.loads(path.read_bytes()) if path.exists() else {}
+        if source not in known:
+            self.write(_CHECKSUMS, json.dumps({**known, source: checksum}, indent=2))
+        elif known[source] != checksum:
+            raise ValueError(
+                f"the data ({source}) has changed since {self.folder} began: restore it, or start "
+                "a new run"
+            )
 
     @contextlib.contextmanager
     def _first_on_each_machine(self) -> Iterator[None]:
@@ -94,12 +109,18 @@ def launch(parser: argparse.ArgumentParser, main: Callable[[Run], object]) -> No
             options = _resumed(parser, options)
         main(run := _start(options, Path(parser.prog).stem))
     except (ValueError, OSError) as error:
-        if run and not options.resume and [f.name for f in run.folder.iterdir()] == [_SETTINGS]:
-            (run.folder / _SETTINGS).unlink(missing_ok=True)  # frees the folder: nothing ran
+        if run and not options.resume:
+            _free_if_nothing_ran(run.folder)
         sys.exit(f"error: {error}")
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
+
+
+def _free_if_nothing_ran(folder: Path) -> None:
+    if all(file.name in (_SETTINGS, _CHECKSUMS) for file in folder.iterdir()):
+        for name in _SETTINGS, _CHECKSUMS:
+            (folder / name).unlink(missing_ok=True)
 
 
 def _resumed(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argparse.Namespace:
@@ -122,9 +143,15 @@ def _settings(options: argparse.Namespace) -> dict[str, object]:
     """The options that decide the result, with paths that hold from any working directory."""
     settings = {k: v for k, v in vars(options).items() if k not in ("out", "resume", "device")}
     for name in "data", "transfer":
-        if settings.get(name) and (path := Path(settings[name]).expanduser()).exists():
-            settings[name] = str(path.resolve())
+        if settings.get(name):
+            settings[name] = _absolute(settings[name])
     return settings
+
+
+def _absolute(source: str) -> str:
+    """A path from the root, or a data set's name as it is."""
+    path = Path(source).expanduser()
+    return str(path.resolve()) if path.exists() else source
 
 
 def _start(options: argparse.Namespace, script: str) -> Run:

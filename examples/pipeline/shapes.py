@@ -1,5 +1,6 @@
 """A data set in memory."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -47,13 +48,22 @@ class ShapeSet:
         )
         return replace(self, train=train, test=test, classes=names)
 
-    def with_validation(self, share: float) -> "ShapeSet":
+    def with_validation(self, fraction: float) -> "ShapeSet":
         """Holds out training shapes, the same on every run, in place of the test shapes."""
         order = torch.randperm(len(self.train.labels), generator=torch.Generator().manual_seed(0))
-        held = max(1, round(share * len(order)))
+        held = max(1, round(fraction * len(order)))
         return replace(
             self, train=self.train.take(order[held:]), test=self.train.take(order[:held])
         )
+
+    def checksum(self) -> str:
+        """Of all that a run learns from or is scored on."""
+        digest = hashlib.sha256(repr((self.classes, self.up)).encode())
+        for tensor in *self.train, *self.test:
+            if tensor is not None:
+                digest.update(repr(tuple(tensor.shape)).encode())
+                digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()
 
     def per_class(self, scores: Tensor) -> dict[str, float]:
         """The mean of the test shapes' scores in each class that has any."""

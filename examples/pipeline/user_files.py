@@ -10,8 +10,7 @@ import numpy as np
 
 from riconv_ext.checkpoint import atomic_writer
 from riconv_ext.files import SUFFIXES, Shape, read_shape
-
-from .layouts import visible_files
+from riconv_ext.folders import shape_files, visible_files
 
 
 class Loaded(NamedTuple):
@@ -45,11 +44,7 @@ def expand(paths: Iterable[Path]) -> list[Path]:
     """The files, and the shape files below the folders, each once."""
     found: dict[Path, Path] = {}
     for path in paths:
-        files = (
-            [f for f in visible_files(path) if f.suffix.lower() in SUFFIXES]
-            if path.is_dir()
-            else [path]
-        )
+        files = shape_files(visible_files(path)) if path.is_dir() else [path]
         if not files:
             raise ValueError(f"{path} holds no shape files ({', '.join(SUFFIXES)})")
         found |= {file.resolve(): file for file in files}

@@ -9,7 +9,9 @@ import pytest
 
 PACKAGE = Path(__file__).parents[2] / "riconv_ext"
 # Each may import only itself and those before it.
-LAYERS = "version groups layers padding rotations native files reference ops nn models checkpoint"
+LAYERS = """
+version groups layers padding rotations native files folders reference ops nn models checkpoint
+"""
 
 
 @pytest.mark.parametrize("layer", LAYERS.split())
@@ -29,4 +31,4 @@ def test_the_import_loads_neither_the_compiler_nor_the_file_readers():
     code = "import sys, riconv_ext; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "riconv_ext.models" in loaded
-    assert not {"torch._dynamo", "sympy", "trimesh", "pypcd4"} & set(loaded)
+    assert not {"torch._dynamo", "sympy", "trimesh", "laspy", "lzf"} & set(loaded)
