@@ -1,8 +1,8 @@
 // Sampling a large cloud, whose points stay in the Tree.
 //
 // Each tile remembers its farthest point, and each thread watches a run of tiles. A round's samples
-// open only the runs, then the tiles, that they could bring closer. Neighbouring runs belong to
-// different warps, which spreads that work. Each warp shortlists its two farthest runs' points.
+// open only the runs, then the tiles, that they could bring closer. Those runs go through a queue,
+// which spreads them evenly over the warps. Each warp shortlists its two farthest runs' points.
 #pragma once
 
 #include "cuda/sampling.cuh"
@@ -33,7 +33,7 @@ struct alignas(16) Farthest {
   // Whether a sample could change any of these points, which lie in `box`.
   __device__ bool is_changed_by(const IndexedPoint<T>& sample, const Box<T>& box) const {
     const T gap = squared_distance(box, Box<T>{sample.point, sample.point});
-    return gap < bit_cast<T>(distance) || index == sample.index;
+    return (gap < bit_cast<T>(distance)) | (index == sample.index);
   }
 };
 
@@ -136,70 +136,98 @@ __device__ int farthest_lane(Signed<T> top, T distance, uint32_t index) {
   return highest_bit(lanes);
 }
 
-constexpr int kTreeWarps = kWarp / 2;
+constexpr int kTreeWarps = kWarp / 2, kTreeThreads = kTreeWarps * kWarp;
 
 template <class T>
-__global__ __launch_bounds__(kTreeWarps* kWarp, 1) void sample_in_tree(FarthestPointSample<T> args,
-                                                                       SampledTree<T> all) {
+struct Shortlist {
+  IndexedPoint<T> points[kWarp];
+  Signed<T> distances[kWarp], bounds[kTreeWarps];
+
+  // Fills this warp's two places, from the farthest point of each lane's run.
+  __device__ void nominate(const Sampling<T>& cloud, const Farthest<T>& known) {
+    const Farthest<T> first = known.across_warp();
+    const bool is_first = known.index == first.index;
+    const Farthest<T> second = (is_first ? Farthest<T>::none() : known).across_warp();
+    const Signed<T> bound = max(second.runner_up, warp_max(known.runner_up));
+    if (lane_id() >= 2) return;
+    const uint32_t index = lane_id() ? second.index : first.index;
+    points[2 * warp_id() + lane_id()] = {cloud.point(index == kNoIndex ? 0 : index), index};
+    distances[2 * warp_id() + lane_id()] = lane_id() ? second.distance : first.distance;
+    if (lane_id() == 0) bounds[warp_id()] = bound;
+  }
+
+  // Calls visit(place) for each sample that the list gives. The first needs no bound, since every
+  // warp's farthest point is listed. Ties with the bound wait for the next round.
+  template <class Visit>
+  __device__ void sample(Visit visit) const {
+    const IndexedPoint<T> own = points[lane_id()];
+    T distance = bit_cast<T>(distances[lane_id()]);
+    const Signed<T> bound = max<Signed<T>>(warp_max(bounds[lane_id() % kTreeWarps]), 0);
+    Signed<T> top = warp_max(bit_cast<Signed<T>>(distance));
+    do {
+      const int place = farthest_lane(top, distance, own.index);
+      distance = std::fmin(lane_id() == place ? kTaken : distance,
+                           squared_distance(own.point, points[place].point));
+      top = warp_max(bit_cast<Signed<T>>(distance));
+      visit(place);
+    } while (top > bound);
+  }
+};
+
+struct alignas(8) StaleRun {
+  int number;
+  uint32_t samples;
+};
+
+template <class T>
+__global__ __launch_bounds__(kTreeThreads, 1) void sample_in_tree(FarthestPointSample<T> args,
+                                                                  SampledTree<T> all) {
   const Sampling<T> cloud = begin_sampling(args);
   const Tiles<T> tiles(all, blockIdx.x);
-  const int lane = lane_id(), used = ceil_div(cloud.size, kWarp);
-  const int run = max<int>(kTilesAtOnce, ceil_div(used, kTreeWarps * kWarp));
-  const auto run_start = [&](int owner) {
-    return min((owner * kTreeWarps + warp_id()) * run, used);
-  };
-  const auto run_end = [&](int owner) { return min(run_start(owner) + run, used); };
+  const int used = ceil_div(cloud.size, kWarp);
+  const int run_length = max<int>(kTilesAtOnce, ceil_div(used, kTreeThreads));
+  const auto run_start = [&](int number) { return min(number * run_length, used); };
 
+  // Neighbouring runs belong to different warps, so that even a short cloud fills the shortlist.
+  const int own_run = lane_id() * kTreeWarps + warp_id();
   Bounds<T> watched = Bounds<T>::empty();
   Farthest<T> known = Farthest<T>::none();
-  for (int tile = run_start(lane); tile < run_end(lane); ++tile) {
+  for (int tile = run_start(own_run); tile < run_start(own_run + 1); ++tile) {
     watched.include(tiles.bounds[tile]);
     known.include(tiles.farthest[tile]);
   }
 
-  // Two of each take turns, which saves a second barrier.
-  __shared__ IndexedPoint<T> shortlists[2][kWarp];
-  __shared__ Signed<T> shortlisted_distances[2][kWarp], bounds[2][kTreeWarps];
-  for (int taken = 1, turn = 0; taken < cloud.count; turn ^= 1) {
-    IndexedPoint<T>* shortlist = shortlists[turn];
-    const Farthest<T> first = known.across_warp();
-    const bool is_first = known.index == first.index;
-    const Farthest<T> second = (is_first ? Farthest<T>::none() : known).across_warp();
-    const Signed<T> warp_bound = max(second.runner_up, warp_max(known.runner_up));
-    if (lane < 2) {
-      const uint32_t index = lane ? second.index : first.index;
-      shortlist[2 * warp_id() + lane] = {cloud.point(index == kNoIndex ? 0 : index), index};
-      shortlisted_distances[turn][2 * warp_id() + lane] = lane ? second.distance : first.distance;
-    }
-    if (lane == 0) bounds[turn][warp_id()] = warp_bound;
+  __shared__ Shortlist<T> shortlist;
+  __shared__ StaleRun queue[kTreeThreads];
+  __shared__ Farthest<T> updated[kTreeThreads];
+  __shared__ int queued;
+  for (int taken = 1; taken < cloud.count;) {
+    shortlist.nominate(cloud, known);
+    if (threadIdx.x == 0) queued = 0;
     __syncthreads();
 
-    const IndexedPoint<T> own = shortlist[lane];
-    T distance = bit_cast<T>(shortlisted_distances[turn][lane]);
-    const Signed<T> bound = max<Signed<T>>(warp_max(bounds[turn][lane % kTreeWarps]), 0);
-    Signed<T> top = warp_max(bit_cast<Signed<T>>(distance));
     uint32_t samples = 0;  // those that could change this thread's run
-    int slot = 0;
-    do {
-      const int winner = farthest_lane(top, distance, own.index);
-      const IndexedPoint<T> sample = shortlist[winner];
-      if (lane == winner) {
-        slot = taken;
-        distance = kTaken;
-      }
+    int slot = 0, ticket = 0;
+    shortlist.sample([&](int place) {
+      if (lane_id() == place) slot = taken;
       ++taken;
-      distance = std::fmin(distance, squared_distance(own.point, sample.point));
-      top = warp_max(bit_cast<Signed<T>>(distance));
-      if (known.is_changed_by(sample, watched.box)) samples |= 1u << winner;
-    } while (top > bound);
-    if (slot && warp_id() == 0) cloud.record(slot, own.index);
-
-    for (uint32_t runs = ballot(samples); runs; runs &= runs - 1) {
-      const int owner = first_lane(runs);
-      const Farthest<T> now =
-          tiles.update_run(run_start(owner), run_end(owner), shortlist, from_lane(samples, owner));
-      if (lane == owner) known = now;
+      if (known.is_changed_by(shortlist.points[place], watched.box)) samples |= 1u << place;
+    });
+    if (samples) {
+      ticket = atomicAdd(&queued, 1);
+      queue[ticket] = {own_run, samples};
     }
+    if (slot && warp_id() == 0) cloud.record(slot, shortlist.points[lane_id()].index);
+    __syncthreads();
+
+    for (int i = warp_id(); i < queued; i += kTreeWarps) {
+      const StaleRun run = queue[i];
+      const Farthest<T> now = tiles.update_run(run_start(run.number), run_start(run.number + 1),
+                                               shortlist.points, run.samples);
+      if (lane_id() == 0) updated[i] = now;
+    }
+    __syncthreads();
+    if (samples) known = updated[ticket];
   }
 }
 
