@@ -1,7 +1,7 @@
 """Which of a table's columns are x, y and z."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .shape import Fault
 
@@ -32,7 +32,11 @@ def choose_axes(names: Sequence[str], columns: Columns) -> list[int]:
     """The places among `names` of the user's `columns`, or of those that are named as axes."""
     if axes := named_axes(names) if columns is None else given_axes(names, columns):
         return axes
-    problem = "it is not clear which are x, y and z" if columns is None else f"{columns} fits none"
+    problem = (
+        "it is not clear which are x, y and z"
+        if columns is None
+        else f"{columns} is not three of them"
+    )
     raise Fault(
         f"its columns are {', '.join(names)}, and {problem}: "
         "pass `columns=` three of their names, or of their places from 0"
@@ -43,6 +47,6 @@ def given_axes(names: Sequence[str], columns: Columns) -> list[int] | None:
     places: dict[object, int] = {place: place for place in range(len(names))}
     for spelled in [name.lower() for name in names], list(names):
         places |= {name: i for i, name in enumerate(spelled) if spelled.count(name) == 1}
-    given = columns if isinstance(columns, Sequence) else []
+    given = columns if isinstance(columns, Iterable) else []
     axes = [places.get(column, places.get(str(column).lower(), -1)) for column in given]
-    return axes if len(set(axes) - {-1}) == 3 else None
+    return axes if len(set(axes) - {-1}) == len(axes) == 3 else None

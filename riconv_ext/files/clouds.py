@@ -1,5 +1,6 @@
 """PCD, NumPy's arrays and KITTI's frames, which are tables to NumPy, and LAS through laspy."""
 
+import math
 import re
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def read_pcd(path: Path, columns: Columns) -> Shape:
         header.get(key, [default] * len(names))
         for key, default in (("size", "4"), ("type", "f"), ("count", "1"))
     )
-    count = int(np.prod(np.int64(header.get("points") or header["width"] + header["height"])))
+    count = math.prod(map(int, header.get("points") or header["width"] + header.get("height", [])))
     axes, encoding = choose_axes(names, columns), header["data"][0]
     if encoding == "ascii":
         rows, places = text_rows(body), np.cumsum([0, *map(int, counts)])
@@ -70,10 +71,11 @@ def read_array(path: Path, columns: Columns) -> Shape:
 
 
 def read_kitti(path: Path, columns: Columns) -> Shape:
-    values, width = np.fromfile(path, "<f4"), columns if isinstance(columns, int) else 4
+    given = columns if isinstance(columns, int | np.integer) else None
+    values, width = np.fromfile(path, "<f4"), 4 if given is None else int(given)
     if width < 3 or path.stat().st_size % (4 * width):
         problem = f"it is truncated, or its rows are not {width} floats long"
-    elif width == columns or _looks_like_kitti(values.reshape(-1, 4)):
+    elif given or _looks_like_kitti(values.reshape(-1, 4)):
         return Shape(values.reshape(-1, width)[:, :3])
     else:
         problem = "it does not look like KITTI's x, y, z in metres and reflectance from 0 to 1"

@@ -41,7 +41,8 @@ class _Line(NamedTuple):
 
     def names(self, separator: str | None) -> list[str]:
         """As a header: less its comment mark, and with units, as in "x (m)", joined on."""
-        return _Line(0, re.sub(r"^[#/% ]*(\w+: )?| +(?=[(\[])", "", self.text)).fields(separator)
+        text = self.text if separator else re.sub(r" +(?=[(\[])", "", self.text)
+        return _Line(0, re.sub(r"^[#/% ]*(\w+: )?", "", text)).fields(separator)
 
     def fault(self) -> Fault:
         return Fault(f"line {self.number} does not have three coordinates: {self.text[:60]!r}")
@@ -119,9 +120,11 @@ def _find_axes(
 def _may_be_header(line: _Line, separator: str | None, width: int) -> bool:
     """As against a title, a remark or a damaged row."""
     count, hints = len(line.names(separator)), len(_COLUMN_WORD.findall(line.text))
-    fits = count == width or bool(separator and count >= max(3, width - 1))
-    is_plain = not _COMMENT.match(line.text)
-    return line.numbers(separator) < 2 and (hints >= 3 or (fits and (is_plain or hints > 0)))
+    if separator:
+        fits = count >= max(3, width - 1)
+    else:  # any remark may have that many words
+        fits = count == width and (hints > 0 or not _COMMENT.match(line.text))
+    return line.numbers(separator) < 2 and (fits or hints >= 3)
 
 
 def _refuse_damaged_rows(

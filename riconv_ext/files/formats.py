@@ -57,7 +57,9 @@ def read_shape(path: str | os.PathLike[str], *, columns: Columns = None) -> Shap
         raise ModuleNotFoundError(
             f"reading {path} needs {error.name}: install riconv_ext with its `files` extra"
         ) from error
-    except (Fault, OSError) as error:
+    except FileNotFoundError as error:  # one that it refers to
+        raise ValueError(f"cannot read {path}: it needs {error}, which is not beside it") from error
+    except Fault as error:
         raise ValueError(f"cannot read {path}: {error}") from error
     except Exception as error:  # the libraries meet a damaged file with errors of every kind
         cause = f"it is truncated, or is not a {suffix} file ({type(error).__name__}: {error})"

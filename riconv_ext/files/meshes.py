@@ -1,14 +1,16 @@
 """OFF and OBJ, which are tables to NumPy, and STL and glTF through trimesh."""
 
+import codecs
 import io
 import json
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
 from .axes import Columns
-from .polygons import triangulate
+from .polygons import checked_corners, triangulate
 from .shape import Fault, Shape
 from .text import read_points, read_ragged, text_rows
 
@@ -51,23 +53,27 @@ def read_stl(path: Path, _: Columns) -> Shape:
         if b"\0" in data or b"endsolid" not in data.rstrip()[-1024:].splitlines()[-1].lower():
             raise Fault('it is truncated, or is no STL: no size or "endsolid" marks its end')
         data = "".join(text_rows(data)).encode()
-    return _read_scene(io.BytesIO(data), "stl")
+    return _read_scene(data, "stl", {})
 
 
 def read_gltf(path: Path, _: Columns) -> Shape:
-    data = path.read_bytes()
+    from trimesh.resolvers import FilePathResolver
+
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     is_binary = data.startswith(b"glTF")
     tree = json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")] if is_binary else data)
     if unread := _unread_by_trimesh(tree):
         raise Fault(f"its geometry uses {unread[0]}, which is not read: export it without")
-    return _read_scene(path, "glb" if is_binary else "gltf")
+    names = [each["uri"] for each in tree.get("buffers", []) if ":" not in each.get("uri", ":")]
+    buffers = {name: FilePathResolver(str(path)).get(unquote(name)) for name in names}
+    return _read_scene(data, "glb" if is_binary else "gltf", buffers)
 
 
-def _read_scene(source: Path | io.BytesIO, kind: str) -> Shape:
+def _read_scene(data: bytes, kind: str, buffers: dict[str, bytes]) -> Shape:
     """All its bodies as one, each where its nodes put it."""
     import trimesh
 
-    scene = trimesh.load_scene(source, kind, process=False, skip_materials=True)
+    scene = trimesh.load_scene(io.BytesIO(data), kind, buffers, process=False, skip_materials=True)
     scene.graph.repair_rigid = None  # or it rounds transforms to the nearest rotation
     placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
     order = {name: place for place, name in enumerate(scene.geometry)}
@@ -75,7 +81,7 @@ def _read_scene(source: Path | io.BytesIO, kind: str) -> Shape:
     for matrix, name in sorted(placed, key=lambda pair: order[pair[1]]):
         body = scene.geometry[name]
         vertices.append(body.vertices @ matrix[:3, :3].T + matrix[:3, 3])
-        faces.append(getattr(body, "faces", faces[0]) + count)
+        faces.append(checked_corners(getattr(body, "faces", faces[0]), len(body.vertices)) + count)
         count += len(body.vertices)
     return Shape(np.concatenate(vertices), np.concatenate(faces))
 

@@ -13,13 +13,17 @@ def triangulate(
     for size in np.flatnonzero(np.bincount(sizes)[3:]) + 3:
         rows = np.flatnonzero(sizes == size)
         faces = indices[starts[rows, None] + step * np.arange(size)]
-        if not 0 <= faces.min() <= faces.max() < len(vertices):
-            raise Fault(f"a face refers to a vertex that is not among its {len(vertices)}")
-        found, source = _split(vertices, faces.astype(np.int64))
+        found, source = _split(vertices, checked_corners(faces, len(vertices)))
         triangles.append(found)
         origins.append(rows[source])
     numbers = None if (sizes == 3).all() else np.concatenate(origins)
     return Shape(vertices, np.concatenate(triangles), numbers)
+
+
+def checked_corners(faces: np.ndarray, vertices: int) -> np.ndarray:
+    if len(faces) and not 0 <= faces.min() <= faces.max() < vertices:
+        raise Fault(f"a face refers to a vertex that is not among its {vertices}")
+    return faces.astype(np.int64, copy=False)
 
 
 def _split(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
