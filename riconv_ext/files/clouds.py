@@ -75,7 +75,7 @@ def read_kitti(path: Path, columns: Columns) -> Shape:
     values, width = np.fromfile(path, "<f4"), 4 if given is None else int(given)
     if width < 3 or path.stat().st_size % (4 * width):
         problem = f"it is truncated, or its rows are not {width} floats long"
-    elif given or _looks_like_kitti(values.reshape(-1, 4)):
+    elif given or _looks_like_kitti(values.reshape(-1, 4)[:4096]):
         return Shape(values.reshape(-1, width)[:, :3])
     else:
         problem = "it does not look like KITTI's x, y, z in metres and reflectance from 0 to 1"
@@ -84,5 +84,5 @@ def read_kitti(path: Path, columns: Columns) -> Shape:
 
 def _looks_like_kitti(rows: np.ndarray) -> bool:
     """Rows of another length, cut into fours, put coordinates where the reflectance should be."""
-    in_metres = all((np.abs(rows[half:2048:2, :2]) > 1).any(0).all() for half in (0, 1))
+    in_metres = all((np.abs(rows[half::2, :2]) > 1).any(0).all() for half in (0, 1))
     return bool(in_metres and 0 <= rows[:, 3].min() <= rows[:, 3].max() <= 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
+import torch
 
 from .axes import Columns
 from .polygons import checked_corners, triangulate
@@ -77,13 +78,20 @@ def _read_scene(data: bytes, kind: str, buffers: dict[str, bytes]) -> Shape:
     scene.graph.repair_rigid = None  # or it rounds transforms to the nearest rotation
     placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
     order = {name: place for place, name in enumerate(scene.geometry)}
-    vertices, faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+    vertices, faces, count = [], [np.empty((0, 3), np.int64)], 0
     for matrix, name in sorted(placed, key=lambda pair: order[pair[1]]):
         body = scene.geometry[name]
-        vertices.append(body.vertices @ matrix[:3, :3].T + matrix[:3, 3])
-        faces.append(checked_corners(getattr(body, "faces", faces[0]), len(body.vertices)) + count)
-        count += len(body.vertices)
-    return Shape(np.concatenate(vertices), np.concatenate(faces))
+        points = np.asarray(body.vertices)
+        if not np.array_equal(matrix, np.eye(4)):
+            moves = torch.tensor(matrix)  # NumPy is slow on rows of three
+            points = moves[:3, 3].addmm(torch.from_numpy(points), moves[:3, :3].T).numpy()
+        vertices.append(points)
+        faces.append(
+            checked_corners(np.asarray(getattr(body, "faces", faces[0])), len(points)) + count
+        )
+        count += len(points)
+    joined = vertices[0] if len(vertices) == 1 else np.concatenate([np.empty((0, 3)), *vertices])
+    return Shape(joined, np.concatenate(faces))
 
 
 def _unread_by_trimesh(tree: dict) -> list[str]:
