@@ -22,6 +22,8 @@ _ROW = re.compile(rf"(?![{_FILLER}]*$|{_COMMENT.pattern})")
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _FIRST_THREE = [0, 1, 2]
 _NUMBER = re.compile(r"(?i)[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)")
+_THOUSANDS = re.compile(r"\d[\xa0\u202f]\d{3}|(^|\t)-?\d{1,3}( \d{3})+([.,]\d+)?\t[^ ]*\d")
+_TOTAL = re.compile(r"(?i)((grand|sub) ?)?(totals?|sum|average|mean):?")
 _COLUMN_WORD = re.compile(
     r"(?i)\b(?!by|my)(\w?_?[xyz]|id|[en]|lat|lon|range)\b|east|north|azim|elev"
 )
@@ -64,9 +66,10 @@ def read_columns(path: Path, columns: Columns) -> Shape:
             f"line {rows[0].number} may number the columns, as pandas does, or be a point; name "
             "the columns x, y and z"
         )
-    unended = re.split(rb"[\r\n]", data[-4096:])[-1].decode(errors="replace")
-    if _ROW.match(unended) and len(unended.split(separator)) < len(first):
-        raise Fault("it is truncated: its last line stops short")
+    is_regular = len({len(row.text.split()) for row in rows}) == 1
+    if separator == "\t" and is_regular and not (header or columns is not None or all(first[:3])):
+        separator, first = None, rows[0].fields(None)  # the tabs only line the columns up
+    _refuse_odd_rows(rows, data[-4096:].decode(errors="replace"), separator)
     points = _read_table(path, data, rows, separator, axes)
     if preamble and (count := preamble[-1].text.strip(_FILLER)).isdecimal():
         check_count(int(count), len(points), "points")
@@ -145,6 +148,18 @@ def _refuse_rows_like_comments(data: bytes, separator: str | None) -> None:
             raise Fault(f"line {line.number} may be a comment or a point; quote its # or delete it")
 
 
+def _refuse_odd_rows(rows: list[_Line], tail: str, separator: str | None) -> None:
+    """Among the first rows and the last, those that would pass for points."""
+    if not separator and (row := next((row for row in rows if _THOUSANDS.search(row.text)), None)):
+        raise Fault(f"a space in line {row.number} may mark thousands: {row.text[:60]!r}")
+    *ended, last = re.split(r"[\r\n]", tail)
+    if _ROW.match(last) and len(last.split(separator)) < len(rows[0].fields(separator)):
+        raise Fault("it is truncated: its last line stops short")
+    for text in filter(_ROW.match, [*ended[-9:], last]):
+        if any(map(_TOTAL.fullmatch, _Line(0, text).fields(separator))):
+            raise Fault(f"it ends with a summary, which is no point: {text[:60]!r}")
+
+
 def _refuse_ids(points: np.ndarray) -> None:
     ids, are_whole = points[:, 0], (points == points.round()).all(0)
     are_distinct = len(np.unique(ids)) == len(ids) > 3
@@ -162,11 +177,12 @@ def _read_table(
         with contextlib.suppress(ValueError):  # a clean table needs none of what follows
             return load(path, skiprows=above, encoding="utf-8-sig", ndmin=2)
     values = [value for row in rows for i, value in enumerate(row.fields(separator)) if i in axes]
+    plain = data
     if separator != "," and (commas := [value for value in values if "," in value]):
         if all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", value) for value in commas):
             raise Fault(f"the comma in {commas[0]} may mark thousands or decimals; use points")
-        data = data.translate(_SWAP_MARKS)  # a point, which would mark thousands, then fails
-    lines = list(islice(text_lines(data), above, None))
+        plain = data.translate(_SWAP_MARKS)  # a point, which would mark thousands, then fails
+    lines = list(islice(text_lines(plain), above, None))
     try:
         return load(filter(_ROW.match, lines), ndmin=2)
     except ValueError:
@@ -174,5 +190,7 @@ def _read_table(
             try:
                 _ROW.match(text) and load([text])
             except ValueError:
-                raise _Line(number, text.strip()).fault() from None
+                raise next(
+                    line for line in _numbered(data) if line.number == number
+                ).fault() from None
         raise
