@@ -32,7 +32,7 @@ def _write_text(header, path, points, prefix=""):
 
 def _write_las(path, points):
     las = laspy.create(point_format=0)
-    las.header.scales = [1e-6] * 3
+    las.header.scales = [1e-5] * 3
     las.x, las.y, las.z = points.T.astype(np.float64)
     las.write(path)
 
@@ -84,12 +84,12 @@ CLOUDS = {
 @pytest.mark.parametrize("name", CLOUDS)
 @pytest.mark.parametrize("size", [100_000, pytest.param(10_000_000, marks=pytest.mark.huge)])
 def test_clouds(race, data, tmp_path, contender, name, size):
-    (library, read, write), points = CLOUDS[name], data.floor(size)[0].cpu().numpy()
+    (library, read, write), points = CLOUDS[name], 10 * data.floor(size)[0].cpu().numpy()
     write(tmp_path / name, points)
     contender, read = ("ours", rx.load_points) if contender == "ours" else (library, read)
     found = race("files", f"{name}, {size:,} points", contender, partial(read, tmp_path / name))
     (tmp_path / name).unlink()
-    assert np.allclose(found, points, atol=1e-5)
+    assert np.allclose(found, points, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["mesh.off", "mesh.obj", "text.ply", "binary.ply", "binary.stl"])

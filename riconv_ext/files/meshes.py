@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -35,17 +36,29 @@ def read_off(path: Path, _: Columns) -> Shape:
 
 
 def read_obj(path: Path, _: Columns) -> Shape:
-    text = "\n" + "".join(text_rows(path.read_bytes())).replace("\\\n", " ")
-    lines = re.findall(r"\n[ \t]*([vf][ \t].*)", text)
-    is_vertex = np.array([line[0] == "v" for line in lines], bool)
-    vertices = read_points((line for line in lines if line[0] == "v"), is_vertex.sum(), (1, 2, 3))
-    faces = re.sub(r"/(?<=\d/)\S*", "", "\n".join(line[1:] for line in lines if line[0] == "f"))
-    indices, starts, ends = read_ragged(faces.split("\n"), (~is_vertex).sum())
-    if len(ends) and ends[-1] - starts[-1] < 3:
+    data = path.read_bytes()
+    data = re.sub(rb"\\\r?\n", b" ", data) if b"\\" in data else data  # continued lines
+    faces, vertices_above = [], []
+
+    def vertex_rows() -> Iterator[str]:
+        count = 0
+        for row in map(str.lstrip, text_rows(data)):
+            if (keyword := row[:2]) in ("v ", "v\t"):
+                count += 1
+                yield row
+            elif keyword in ("f ", "f\t"):
+                faces.append(row[2:])
+                vertices_above.append(count)
+
+    vertices = read_points(vertex_rows(), None, (1, 2, 3))
+    corners = re.sub(r"/(?<=\d/)\S*", "", "".join(faces))  # less their textures and normals
+    indices, starts, ends = read_ragged(corners.split("\n"), len(faces))
+    if faces and ends[-1] - starts[-1] < 3:
         raise Fault("it is truncated: its last face stops short")
-    above = np.repeat(is_vertex.cumsum()[~is_vertex], ends - starts)  # -1 is the last of these
-    indices = np.where(indices < 0, above + indices, indices - 1)
-    return triangulate(vertices, indices, starts, ends - starts)
+    from_end = np.repeat(vertices_above, ends - starts) + indices
+    return triangulate(
+        vertices, np.where(indices < 0, from_end, indices - 1), starts, ends - starts
+    )
 
 
 def read_stl(path: Path, _: Columns) -> Shape:

@@ -22,12 +22,12 @@ def text_rows(data: bytes) -> Iterator[str]:
     return filterfalse(str.isspace, text_lines(data))
 
 
-def read_points(rows: Iterable[str], count: int, axes: Sequence[int]) -> np.ndarray:
-    """Three columns of the next `count` rows."""
+def read_points(rows: Iterable[str], count: int | None, axes: Sequence[int]) -> np.ndarray:
+    """Three columns of the next `count` rows, or of all."""
     rows = islice(rows, count)
     first = next(rows, None)  # NumPy warns of an empty table
     points = np.loadtxt(chain([first], rows), usecols=axes, ndmin=2) if first else np.empty((0, 3))
-    check_count(count, len(points), "points")
+    check_count(count or len(points), len(points), "points")
     return points
 
 

@@ -138,6 +138,13 @@ def test_a_quoted_field_may_hold_the_separator(tmp_path):
     assert load(tmp_path, "a.csv", 'name,x,y,z\n"tree, big",1,2,3\n').tolist() == [[1, 2, 3]]
 
 
+def test_obj_as_programs_write_it(tmp_path):
+    contents = "mtllib a\\b.mtl\r\n\tv\t0 0 0 1 1 1\r\nv 1 \\\r\n0 0\r\nvn 9 9 9\r\nv 0 1 0 # é\r\n"
+    contents += "vt 1 1\r\nl 1 2\r\nf 1//1 2/1/1 \\\r\n3/1"
+    points = load(tmp_path, "a.obj", contents.encode("cp1252"), 50)
+    assert (points[:, 2] == 0).all() and 0 < points.sum(1).min() < points.sum(1).max() < 1
+
+
 def test_obj_indices_count_back_from_their_face(tmp_path):
     triangle = "v 0 0 {z}\nv 1 0 {z}\nv 0 1 {z}\nusemtl m{z}\nf -3/1 -2/1 -1/1\n"
     contents = triangle.format(z=0) + triangle.format(z=5)
