@@ -52,13 +52,17 @@ def class_entries(folder: Path, files: list[Path]) -> list[Entry]:
 
 
 def _unwrapped(folder: Path, files: list[Path]) -> tuple[Path, list[Path]]:
-    """Enters any folder that only wraps another, as an archive's does."""
-    while True:
-        below = [file for file in files if file.parent != folder]
-        tops = {file.relative_to(folder).parts[0] for file in below}
-        if len(tops) != 1 or not all(_is_note(file) for file in files if file.parent == folder):
-            return folder, files
-        folder, files = folder / tops.pop(), below
+    """Enters any folder that has only notes beside it, as an archive's top folder does."""
+    groups = defaultdict[Path, list[Path]](list)
+    for file in files:
+        groups[folder / file.relative_to(folder).parts[0]].append(file)
+    with_shapes = [top for top, below in groups.items() if not all(map(_is_note, below))]
+    if len(with_shapes) != 1 or not (top := with_shapes[0]).is_dir():
+        return folder, files
+    is_class = any(file.parent == top and not _is_note(file) for file in groups[top])
+    if is_class and sum(other.is_dir() for other in groups) > 1:  # beside classes of damaged files
+        return folder, files
+    return _unwrapped(top, groups[top])
 
 
 def _is_note(file: Path) -> bool:

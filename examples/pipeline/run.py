@@ -74,6 +74,11 @@ class Run:
             shapes = replace(shapes, up=self.options.up or shapes.up)
             if self.rank == 0:
                 self._refuse_changed_data(f"{_absolute(source)}, {points} points", shapes)
+            names = ", ".join(shapes.classes[:6]) + ", ..." * (len(shapes.classes) > 6)
+            self.say(
+                f"{len(shapes.train.labels)} training and {len(shapes.test.labels)} test shapes, "
+                f"in {len(shapes.classes)} classes: {names}"
+            )
         if self.options.validation:
             shapes = shapes.with_validation(self.options.validation)
         return replace(shapes, train=shapes.train.to(self.device), test=shapes.test.to(self.device))

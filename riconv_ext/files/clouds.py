@@ -41,7 +41,9 @@ def read_pcd(path: Path, columns: Columns) -> Shape:
         # It is stored a field at a time, and PCL leaves the padding out.
         layout = [("", kind, (count, width)) for kind, width in fields]
         if np.dtype(layout).itemsize != size:
-            layout = [("", "u1", 0) if n == "_" else f for n, f in zip(names, layout, strict=True)]
+            layout = [
+                ("", "u1", (0, 0)) if n == "_" else f for n, f in zip(names, layout, strict=True)
+            ]
         table = np.frombuffer(body, layout)[0]
     return Shape(np.stack([table[f"f{axis}"][:, 0] for axis in axes], 1, dtype=np.float64))
 

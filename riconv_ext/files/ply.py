@@ -49,7 +49,10 @@ def read_ply(path: Path, columns: Columns) -> Shape:
                 faces = found[min(lists, key=lambda i: "vertex_ind" not in properties[i].name)]
     if any(rows) if rows else data[at:].strip(b" \r\n\0"):
         raise Fault("it has more data than its header promises")
-    return triangulate(vertices, *faces, step=faces[0].itemsize) if faces else Shape(vertices)
+    if not faces:
+        return Shape(vertices)
+    indices, starts, sizes = faces
+    return triangulate(vertices, indices, starts, sizes, step=indices.itemsize)
 
 
 def _parse_header(header: bytes) -> tuple[str, list[tuple[str, int, list[_Property]]]]:

@@ -161,6 +161,15 @@ def test_a_shape_with_no_place_is_refused(tmp_path, files, stray):
         layouts.read_folder(tmp_path, 8)
 
 
+def test_a_folder_of_notes_is_no_class_but_one_of_damaged_files_is(tmp_path):
+    boxes(tmp_path, "set/train/a/1.off", "set/train/b/2.off", "set/test/b/3.off")
+    put(tmp_path / "docs/notes.txt", "Scanned in May")
+    assert names_of(layouts.read_folder(tmp_path, 8)) == [["a", "b"], ["b"]]
+    put(tmp_path / "set/test/c/4.txt", "1 2 3\n4 five 6\n")
+    with pytest.raises(ValueError, match=r"4\.txt: line 2"):
+        layouts.read_folder(tmp_path / "set/test", 8)
+
+
 def test_the_seeded_split_is_a_fifth_and_moves_with_the_folder(tmp_path):
     boxes(tmp_path / "one", *(f"{name}/{i}.off" for name in "ab" for i in range(10)))
     shapes = layouts.read_folder(tmp_path / "one", 16)

@@ -217,7 +217,7 @@ def test_empty_and_wrong_files(tmp_path, suffix, contents):
         ("a.csv", "0,1,2\n0.5,1.5,2.5\n", "may number the columns"),
         ("a.pts", "1\n1 2 3\n4 5 6\n", "(?<!truncated: )it promises 1 points and has 2"),
         ("a.ply", f"{PLY_START.format('ascii', 1)}end_header\n1 2 3\n4 5 6\n", "more data"),
-        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 /2 3\nf 1 2 3\n", "not a .obj file"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 /2 3\nf 1 2 3\n", "truncated"),
         ("a.csv", "id,x,y,z\nA,1,2,3\nB,4,5,6\nTotal,5,7,9\n\n", "summary"),
         ("a.tsv", "5 600 000,5\t412 345,5\t3,5\n", "may mark thousands"),
         ("a.tsv", "2,5\t1 412,5\t3,5\n", "may mark thousands"),
