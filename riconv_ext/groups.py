@@ -1,20 +1,11 @@
-"""The neighbourhoods that RIConv's stages hand to each other, and the names of their options."""
+"""The neighbourhoods that RIConv's stages hand to each other, and the axes of their bins."""
 
 from typing import Literal, NamedTuple, get_args
 
 from torch import Tensor
 
 Axis = Literal["center", "local"]
-Geometry = Literal["paper", "principal", "distances", "angles", "coordinates"]
-
 AXES = get_args(Axis)
-FEATURE_COUNTS: dict[Geometry, int] = {
-    "paper": 4,
-    "principal": 12,
-    "distances": 2,
-    "angles": 2,
-    "coordinates": 6,
-}
 
 
 class Groups(NamedTuple):

@@ -1,24 +1,88 @@
-"""The modules that ops read weights and statistics from. `riconv_ext.nn` has the real classes."""
+"""Which modules a kernel may stand in for, and their tensors.
 
-from typing import Protocol
+A fused op reads a module's tensors and never calls it. So it must be exactly the class that the
+kernel computes, with no hooks. Any other module is called as it is.
+"""
 
+from typing import Any, TypeVar
+
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
-Norm = nn.BatchNorm1d | nn.SyncBatchNorm
+from .padding import is_real, zero_padding
+from .torch_internals import buffer, child, is_intercepted, parameter
+
+Layer = TypeVar("Layer", bound=type[nn.Module])
+# The weight, bias, running mean and variance, count of batches if tracked, eps and momentum.
+NormArguments = tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None, float, float]
+
+_KINDS: dict[type, str] = {nn.Linear: "Linear", nn.BatchNorm1d: "Norm", nn.SyncBatchNorm: "Norm"}
+_OUR_LAYERS: list[type] = []
 
 
-class DenseLike(Protocol):
-    """A linear layer with no bias, then batch norm and ReLU."""
+def fusable(layer: Layer) -> Layer:
+    """Marks one of `riconv_ext.nn`'s classes, which take `(rows, lengths)`."""
+    _KINDS[layer] = layer.__name__
+    _OUR_LAYERS.append(layer)
+    return layer
 
-    linear: nn.Linear
-    norm: Norm
+
+def is_plain(module: nn.Module, kind: str) -> bool:
+    found = _KINDS.get(type(module)) or _KINDS.get(type_before_parametrizations(module))
+    return found == kind and not is_intercepted(module)
 
 
-class LiftLike(Protocol):
-    @property
-    def hidden(self) -> DenseLike: ...
+def is_plain_norm(norm: Any) -> bool:
+    return is_plain(norm, "Norm") and norm.affine and buffer(norm, "running_mean") is not None
 
-    @property
-    def output(self) -> DenseLike: ...
 
-    def __call__(self, features: Tensor, lengths: Tensor | None = None) -> Tensor: ...
+def is_plain_dense(layer: nn.Module) -> bool:
+    if not is_plain(layer, "Dense"):
+        return False
+    linear = child(layer, "linear")
+    has_no_bias = is_plain(linear, "Linear") and parameter(linear, "bias") is None
+    return has_no_bias and is_plain_norm(child(layer, "norm"))
+
+
+def call_on_rows(module: nn.Module, rows: Tensor, lengths: Tensor | None) -> Tensor:
+    """`module` on each real row of `[B, N, C]`, and 0 for padding."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"a layer must be a torch.nn.Module, not {type(module).__name__}")
+    if isinstance(module, tuple(_OUR_LAYERS)):
+        return zero_padding(module(rows, lengths), lengths)
+    if lengths is None:
+        return module(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
+    real = is_real(rows, lengths)
+    found = module(rows[real])
+    return found.new_zeros(*real.shape, found.shape[1]).index_put((real,), found)
+
+
+def matrix_of(layer: nn.Module) -> Tensor:
+    return parameter(child(layer, "linear"), "weight")
+
+
+def norm_arguments(norm: Any, channels: int, like: Tensor) -> NormArguments:
+    """In `like`'s precision. A momentum of -1 is a cumulative average."""
+    weight, bias = parameter(norm, "weight"), parameter(norm, "bias")
+    mean, variance = buffer(norm, "running_mean"), buffer(norm, "running_var")
+    if norm.num_features != channels:
+        raise ValueError(f"the batch norm has {norm.num_features} channels; expected {channels}")
+    if weight.device != like.device:
+        raise ValueError(f"the layer must be on {like.device}, not {weight.device}")
+    if bias is None:
+        bias = torch.zeros_like(weight)
+    if not like.dtype == weight.dtype == mean.dtype:
+        weight, bias, mean, variance = (x.to(like.dtype) for x in (weight, bias, mean, variance))
+    tracks = norm.training and norm.track_running_stats
+    batches = buffer(norm, "num_batches_tracked") if tracks else None
+    momentum = -1.0 if norm.momentum is None else float(norm.momentum)
+    return weight, bias, mean, variance, batches, float(norm.eps), momentum
+
+
+def write_back(norm: Any, arguments: NormArguments) -> None:
+    """Stores running statistics that a kernel moved in another precision."""
+    _, _, mean, variance, batches, _, _ = arguments
+    if batches is not None and mean is not buffer(norm, "running_mean"):
+        norm.running_mean.copy_(mean)
+        norm.running_var.copy_(variance)

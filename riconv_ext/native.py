@@ -1,14 +1,16 @@
-"""Loads the compiled back ends and launches their kernels. csrc/kernels.h lists the arguments."""
+"""Loads the compiled back ends and launches their kernels. csrc/kernels/ declares the arguments."""
 
 import functools
 import importlib
 import importlib.util
+from collections.abc import Callable
 from types import ModuleType
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
+from . import torch_internals
+from .torch_internals import holds_values
 from .version import __version__
 
 _PACKAGE = "riconv_ext_native"
@@ -46,39 +48,50 @@ def instruction_sets() -> list[str]:
 
 # What CPU tensors run on. The tests put each other back end here in turn.
 cpu_kernels = back_end(instruction_sets()[0])
+_LARGE_BYTES = cpu_kernels.large_bytes
 
 
 def has_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cpu or tensor.is_cuda or tensor.is_meta
-
-
-def holds_values(tensor: Tensor) -> bool:
-    """False for the stand-ins that tracing runs an op on, to learn its outputs' shapes."""
-    return not (tensor.is_meta or type(tensor) is FakeTensor)
+    """AMD's GPUs call themselves CUDA devices, but cannot run our code."""
+    return tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.hip is None)
 
 
 def empty(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
     """An output that may be large. In small pages, faulting it in can cost more than the kernel."""
     out = like.new_empty(size=shape, dtype=dtype)
-    if type(out) is Tensor and out.is_cpu and out.nbytes >= cpu_kernels.large_bytes:
+    if type(out) is Tensor and out.nbytes >= _LARGE_BYTES and out.is_cpu:
         cpu_kernels.prefer_huge_pages(out.data_ptr(), out.nbytes)
     return out
 
 
+def empty_like(like: Tensor) -> Tensor:
+    return empty(like, like.shape)
+
+
 def launch(
-    name: str, like: Tensor, *words: Tensor | float | None, tensor_cores: bool = False
+    name: str,
+    like: Tensor,
+    all_reduce: Callable[[Tensor], object] | None = None,
+    /,
+    **arguments: Tensor | float | None,
 ) -> None:
-    """Runs a kernel in the precision of `like`, on its device and the current stream."""
+    """Runs a kernel in the precision of `like`, on its device and the current stream.
+
+    The kernel checks every argument. `all_reduce` sums bytes that hold doubles over the ranks.
+    """
+    deterministic = torch.are_deterministic_algorithms_enabled()
     if not holds_values(like):
-        return
-    modes = like.dtype is torch.float64, torch.are_deterministic_algorithms_enabled(), tensor_cores
-    if like.is_cpu:
-        getattr(cpu_kernels, name)(*modes, torch.get_num_threads(), 0, 0, _scratch, like, *words)
-        return
-    device = like.get_device()
-    with torch.cuda._DeviceGuard(device):
-        stream = torch._C._cuda_getCurrentRawStream(device)  # a Stream object costs microseconds
-        getattr(back_end("cuda"), name)(*modes, 1, device, stream, _scratch, like, *words)
+        devices = {x.device for x in arguments.values() if isinstance(x, Tensor)}
+        if len(devices) > 1:
+            raise ValueError(f"riconv_ext's {name}: the tensors are on several devices, {devices}")
+    elif like.is_cpu:
+        kernel = getattr(cpu_kernels, name)
+        kernel(like, arguments, deterministic, torch.get_num_threads(), 0, _scratch, all_reduce)
+    else:
+        kernel, device = getattr(back_end("cuda"), name), like.get_device()
+        with torch_internals.device_guard(device):
+            stream = torch_internals.current_stream(device)
+            kernel(like, arguments, deterministic, 1, stream, _scratch, all_reduce)
 
 
 def _scratch(like: Tensor, size: int) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .torch_internals import holds_values
+
 
 def real_counts(rows: Tensor, lengths: Tensor | None) -> Tensor:
     if lengths is None:
@@ -13,9 +15,16 @@ def real_counts(rows: Tensor, lengths: Tensor | None) -> Tensor:
 def lengths_of_queries(
     queries: Tensor | None, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None
 ) -> Tensor | None:
-    """Queries that are the points themselves have the points' padding."""
-    are_points = queries is None or queries is points
-    return lengths if are_points and query_lengths is None else query_lengths
+    """Queries that are the points themselves, or an alias of them, have the points' padding."""
+    if query_lengths is not None or lengths is None:
+        return query_lengths
+    if queries is None or queries is points:
+        return lengths
+    if not (isinstance(queries, Tensor) and isinstance(points, Tensor)):
+        return None
+    has_memory = not torch.compiler.is_compiling() and holds_values(queries)
+    is_alias = has_memory and queries.device == points.device and queries.is_set_to(points)
+    return lengths if is_alias else None
 
 
 def is_real(rows: Tensor, lengths: Tensor | None) -> Tensor:

@@ -25,8 +25,8 @@ struct Context {
   int device;          // CUDA device ordinal, already current
   void* stream;        // the caller's cudaStream_t
   bool deterministic;  // the same bits on every run, even where that costs time
-  bool tensor_cores;   // TF32 is allowed in matrix products (never in geometry)
   void* (*allocate)(void* owner, std::size_t bytes);
+  void (*all_reduce)(void* owner, void* sums);
   void* owner;
 
   // Uninitialised memory from torch's allocator, valid for the work that this call queues.
@@ -34,6 +34,13 @@ struct Context {
   template <class U>
   U* scratch(int64_t count) const {
     return static_cast<U*>(allocate(owner, count * sizeof(U)));
+  }
+
+  // Whether a batch norm spans several processes.
+  bool has_ranks() const { return all_reduce; }
+  // If so, sums a whole piece of scratch over them, in order with the work that is queued.
+  void sum_over_ranks(void* doubles) const {
+    if (all_reduce) all_reduce(owner, doubles);
   }
 };
 

@@ -1,10 +1,10 @@
-// The maximum over a cloud's rows. They stream past the maxima and winners so far, which stay in
+// The maximum over a cloud's rows. They stream past the maxima and argmax so far, which stay in
 // the first-level cache; threads take clouds, or strips of one cloud's channels.
 #include <algorithm>
 
 #include "cpu/buffer.h"
 #include "cpu/parallel.h"
-#include "kernels.h"
+#include "kernels/dense_max.h"
 
 namespace rx {
 namespace {
@@ -12,22 +12,22 @@ namespace {
 // Takes kRows rows from `first` at once, which saves loading and storing the maxima for each.
 template <int kRows, class T>
 RX_HOST_DEVICE void take_rows(const T* values, int64_t channels, int64_t first, int64_t width,
-                              T* largest, Int<T>* winners) {
+                              T* largest, Int<T>* argmax) {
   int64_t c = 0;
   for (; c + kLanes<T> <= width; c += kLanes<T>) {
     Vec<T> best = load(largest + c);
-    Vec<Int<T>> winner = load(winners + c);
+    Vec<Int<T>> where = load(argmax + c);
     for (int r = 0; r < kRows; ++r) {
       const Vec<T> value = load(values + (first + r) * channels + c);
-      const auto keep = keeps_lead(best, value);
-      best = keep ? best : value, winner = keep ? winner : splat<Int<T>>(first + r);
+      const auto keep = stays_max(best, value);
+      best = keep ? best : value, where = keep ? where : splat<Int<T>>(first + r);
     }
-    store(largest + c, best), store(winners + c, winner);
+    store(largest + c, best), store(argmax + c, where);
   }
   for (; c < width; ++c)
     for (int64_t row = first; row < first + kRows; ++row)
-      if (const T value = values[row * channels + c]; !keeps_lead(largest[c], value))
-        largest[c] = value, winners[c] = row;
+      if (const T value = values[row * channels + c]; !stays_max(largest[c], value))
+        largest[c] = value, argmax[c] = row;
 }
 
 }  // namespace
@@ -43,14 +43,14 @@ void dense_max(const Context& context, const DenseMax<T>& args) {
         const int64_t size = valid_length(table.lengths, b, table.size), width = end - begin;
         const T* values = table.values + b * table.size * channels + begin;
         const Buffer<T> largest(width);
-        const Buffer<Int<T>> winners(width);
-        std::fill_n(largest.get(), width, -infinity<T>()), std::fill_n(winners.get(), width, -1);
+        const Buffer<Int<T>> argmax(width);
+        std::fill_n(largest.get(), width, -infinity<T>()), std::fill_n(argmax.get(), width, -1);
         int64_t row = 0;
         for (; row + kRows <= size; row += kRows)
-          take_rows<kRows>(values, channels, row, width, largest.get(), winners.get());
+          take_rows<kRows>(values, channels, row, width, largest.get(), argmax.get());
         for (; row < size; ++row)
-          take_rows<1>(values, channels, row, width, largest.get(), winners.get());
-        for (int64_t c = 0; c < width; ++c) args.finish(b, begin + c, largest[c], winners[c]);
+          take_rows<1>(values, channels, row, width, largest.get(), argmax.get());
+        for (int64_t c = 0; c < width; ++c) args.finish(b, begin + c, largest[c], argmax[c]);
       });
 }
 RX_INSTANTIATE(dense_max, DenseMax)

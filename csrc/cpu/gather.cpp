@@ -1,9 +1,10 @@
 // Picking rows by index: each is one copy, and threads take runs of them.
+#include <cstring>
 #include <stdexcept>
 #include <string>
 
 #include "cpu/parallel.h"
-#include "kernels.h"
+#include "kernels/gather.h"
 
 namespace rx {
 namespace {

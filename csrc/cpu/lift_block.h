@@ -5,8 +5,9 @@
 
 #include <algorithm>
 
+#include "common/neighborhood.h"
 #include "cpu/buffer.h"
-#include "kernels.h"
+#include "kernels/lift_pool.h"
 
 namespace rx {
 
@@ -64,12 +65,22 @@ RX_HOST_DEVICE void add_to(double* totals, Vec<T> v) {
   for (int lane = 0; lane < kLanes<T>; ++lane) totals[lane] += v[lane];
 }
 
-// to[columns, rows] = from[rows, columns], transposed and rounded.
-template <class To, class From>
-void transpose(To* to, const From* from, int rows, int columns) {
-  for (int r = 0; r < rows; ++r)
-    for (int c = 0; c < columns; ++c) to[c * rows + r] = from[r * columns + c];
-}
+// A layer with its batch norm folded in: [width + 1, channels], the shift last.
+template <class T>
+struct Folded {
+  alignas(64) T weights[(kHidden + 1) * kLifted];
+
+  template <class AffineOf>
+  Folded(const NormedLinear<T>& layer, AffineOf affine_of) {
+    const int channels = layer.channels, width = layer.width;
+    for (int c = 0; c < channels; ++c) {
+      const Affine affine = affine_of(c);
+      const T scale = affine.scale;
+      for (int j = 0; j < width; ++j) weights[j * channels + c] = layer.row(c)[j] * scale;
+      weights[width * channels + c] = affine.shift;
+    }
+  }
+};
 
 // How many queries are worth a thread: 2,048 rows, or down to 512 where there are few in all.
 template <class T>
@@ -83,16 +94,17 @@ class LiftBlock {
   static constexpr int kCapacity = kMaxLiftSlots + 2 * kTileRows, kUsual = 96;
   static constexpr int kStep = kMaxLiftWidth + 4;  // of a row of x: its features, then a 1
 
-  LiftBlock(const Rows<T>& rows, const double* hidden, int64_t begin, int64_t end)
-      : rows_(rows), width_(rows.width), next_(begin), end_(end) {
-    transpose(weights_, hidden, kHidden, width_ + 1);
-    std::fill_n(x_, kCapacity * kStep, 0);
-    for (int r = 0; r < kCapacity; ++r) x_[r * kStep + width_] = 1;
+  LiftBlock(const Rows<T>& rows, const Folded<T>& hidden, int64_t begin, int64_t end)
+      : rows_(rows), width_(rows.width), next_(begin), end_(end), weights_(hidden.weights) {
+    const int used = min<int64_t>(kCapacity, (end - begin) * rows.bins.k + kTileRows);
+    std::fill_n(x_, used * kStep, 0);
+    for (int r = 0; r < used; ++r) x_[r * kStep + width_] = 1;
   }
 
   // Packs the next few queries and computes h. False when there are none.
   bool advance() {
-    first_query = next_, queries = size = 0;
+    first_query = next_;
+    queries = size = 0;
     do {
       if (next_ == end_) break;
       const T* features = rows_.of(next_);
@@ -113,7 +125,7 @@ class LiftBlock {
   }
 
   // Takes the gradient of h before its ReLU, [size, kHidden], to the layer's weights (adding to
-  // grad_weights [width + 1, kHidden]) and to its input.
+  // grad_weights [width + 1, kHidden]) and to its input (adding to grad_features, if given).
   void backward(const T* grad, double* grad_weights, T* grad_features) const {
     multiply<5>(Strided<T>{x_, 1, kStep}, grad, width_ + 1, size, kHidden,
                 [&](int f, int c, Vec<T> v) {
@@ -121,13 +133,12 @@ class LiftBlock {
                 });
     for (int q = 0; grad_features && q < queries; ++q) {
       T* out = grad_features + (first_query + q) * rows_.bins.k * width_;
-      std::fill_n(out, rows_.bins.k * width_, 0);
       for (int r = starts[q]; r < starts[q + 1]; ++r)
         for (int f = 0; f < width_; ++f) {
           Vec<T> sum{};
           for (int c = 0; c < kHidden; c += kLanes<T>)
             sum = multiply_add(load(grad + r * kHidden + c), load(weights_ + f * kHidden + c), sum);
-          *out++ = lane_sum(sum);
+          *out++ += lane_sum(sum);
         }
     }
   }
@@ -150,7 +161,7 @@ class LiftBlock {
   const Rows<T>& rows_;
   int width_;
   int64_t next_, end_;
-  alignas(64) T weights_[(kMaxLiftWidth + 1) * kHidden];
+  const T* weights_;
   alignas(64) T x_[kCapacity * kStep];
 };
 

@@ -4,7 +4,8 @@
 
 #include "cpu/buffer.h"
 #include "cpu/parallel.h"
-#include "kernels.h"
+#include "cpu/ranks.h"
+#include "kernels/norm_relu.h"
 
 namespace rx {
 namespace {
@@ -19,8 +20,8 @@ struct Channels {
   Channels(const Norm<T>& norm, const double* statistics, int64_t count)
       : mean(count), scale(count) {
     for (int64_t c = 0; c < count; ++c) {
-      const Statistics s = Statistics::load(statistics, count, c);
-      mean[c] = s.mean, scale[c] = norm.scale(s, c);
+      mean[c] = statistics[c];
+      scale[c] = norm.scale({statistics[c], statistics[count + c]}, c);
     }
   }
 
@@ -46,11 +47,9 @@ RX_HOST_DEVICE void along_channels(int64_t channels, Body body) {
   for (; c < channels; ++c) body(Narrow{c});
 }
 
-}  // namespace
-
+// sums[2 * channels + 1]: over real rows, of x, of x^2, then of 1.
 template <class T>
-void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
-  const Table<T> input = args.input;
+void sum_rows(const Context& context, const Table<T>& input, double* totals) {
   const int64_t channels = input.channels;
   const auto add_range = [&](int64_t begin, int64_t end, double* __restrict sums) {
     for (int64_t row = begin; row < end; ++row) {
@@ -61,17 +60,58 @@ void norm_relu_sums(const Context& context, const NormReluSums<T>& args) {
       sums[2 * channels] += 1;
     }
   };
-  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels + 1, args.sums,
+  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels + 1, totals,
                add_range);
 }
-RX_INSTANTIATE(norm_relu_sums, NormReluSums)
+
+// totals[2, channels]: GradientSums, of the gradient that passes the ReLU.
+template <class T>
+void sum_gradients(const Context& context, const NormReluBackward<T>& args,
+                   const Channels<T>& known, double* totals) {
+  constexpr int kRun = 32;  // rows summed in T before they join the total in double
+  const Table<T> input = args.input;
+  const int64_t channels = input.channels;
+  const auto add_range = [&](int64_t begin, int64_t end, double* partial) {
+    const T *mean = known.mean.get(), *scale = known.scale.get(), *bias = args.norm.bias;
+    const Buffer<T> sums(2 * channels);
+    T* centered = sums.get();
+    T* plain = sums.get() + channels;
+    for (int64_t run = begin; run < end; run += kRun) {
+      std::fill_n(sums.get(), 2 * channels, 0);
+      for (int64_t row = run; row < min(run + kRun, end); ++row) {
+        if (!input.is_real(row)) continue;
+        const T *x = input.values + row * channels, *grad = args.grad_output + row * channels;
+        along_channels<T>(channels, [&](auto at) {
+          const auto g = through_relu(at(grad), normalize(at(x), at(mean), at(scale), at(bias)));
+          at.set(centered, at(centered) + g * (at(x) - at(mean)));
+          at.set(plain, at(plain) + g);
+        });
+      }
+      for (int64_t i = 0; i < 2 * channels; ++i) partial[i] += sums[i];
+    }
+  };
+  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels, totals, add_range);
+}
+
+}  // namespace
 
 template <class T>
 void norm_relu(const Context& context, const NormRelu<T>& args) {
   const Table<T> input = args.input;
   const int64_t channels = input.channels;
-  for (int64_t c = 0; c < channels; ++c) args.statistics_of(c).store(args.statistics, channels, c);
-  args.statistics[2 * channels] = args.count();
+  double* const sums = args.statistics;  // each is replaced once it has been read
+  if (args.training) {
+    sum_rows(context, input, sums);
+    sum_over_ranks(context, sums, 2 * channels + 1);
+    args.running.count_batch();
+  }
+  const double rows = args.training ? sums[2 * channels] : 0;
+  for (int64_t c = 0; c < channels; ++c) {
+    const Statistics used = has_statistics(rows)
+                                ? Statistics::from_sums(sums[c], sums[channels + c], rows)
+                                : args.running[c];
+    args.save(c, used, rows);
+  }
   const Channels<T> known(args.norm, args.statistics, channels);
   parallel_ranges(context.threads, input.rows(), row_grain(input), [&](int64_t begin, int64_t end) {
     const T *mean = known.mean.get(), *scale = known.scale.get(), *bias = args.norm.bias;
@@ -90,47 +130,21 @@ void norm_relu(const Context& context, const NormRelu<T>& args) {
 RX_INSTANTIATE(norm_relu, NormRelu)
 
 template <class T>
-void norm_relu_backward_sums(const Context& context, const NormReluBackwardSums<T>& args) {
-  constexpr int kRun = 32;  // rows summed in T before they join the total in double
-  const Table<T> input = args.input;
-  const int64_t channels = input.channels;
-  const Channels<T> known(args.norm, args.statistics, channels);
-  const auto add_range = [&](int64_t begin, int64_t end, double* totals) {
-    const T *mean = known.mean.get(), *scale = known.scale.get(), *bias = args.norm.bias;
-    const Buffer<T> sums(2 * channels);
-    T* to_gain = sums.get();
-    T* to_bias = sums.get() + channels;
-    for (int64_t run = begin; run < end; run += kRun) {
-      std::fill_n(to_gain, channels, 0), std::fill_n(to_bias, channels, 0);
-      for (int64_t row = run; row < min(run + kRun, end); ++row) {
-        if (!input.is_real(row)) continue;
-        const T *x = input.values + row * channels, *grad = args.grad_output + row * channels;
-        along_channels<T>(channels, [&](auto at) {
-          const auto g = through_relu(at(grad), normalize(at(x), at(mean), at(scale), at(bias)));
-          at.set(to_gain, at(to_gain) + g * (at(x) - at(mean)));
-          at.set(to_bias, at(to_bias) + g);
-        });
-      }
-      for (int64_t c = 0; c < channels; ++c)
-        totals[c] += to_gain[c], totals[channels + c] += to_bias[c];
-    }
-  };
-  const Buffer<double> totals(2 * channels);
-  parallel_sum(context.threads, input.rows(), row_grain(input), 2 * channels, totals.get(),
-               add_range);
-  for (int64_t i = 0; i < 2 * channels; ++i) args.finish(i, totals[i]);
-}
-RX_INSTANTIATE(norm_relu_backward_sums, NormReluBackwardSums)
-
-template <class T>
 void norm_relu_backward(const Context& context, const NormReluBackward<T>& args) {
   const Table<T> input = args.input;
   const int64_t channels = input.channels;
   const Channels<T> known(args.norm, args.statistics, channels);
+  const Buffer<double> sums(2 * channels);
+  sum_gradients(context, args, known, sums.get());
+  for (int64_t c = 0; c < channels; ++c) args.save(c, {sums[c], sums[channels + c]});
+  sum_over_ranks(context, sums.get(), 2 * channels);
+
   const Buffer<T> slopes(channels), offsets(channels);
   for (int64_t c = 0; c < channels; ++c) {
-    const NormGradient gradient = args.gradient_of(c);
-    slopes[c] = gradient.slope, offsets[c] = gradient.offset;
+    const NormGradient<double> gradient =
+        args.norm.gradient(args.used(c), c, {sums[c], sums[channels + c]}, args.rows());
+    slopes[c] = gradient.slope;
+    offsets[c] = gradient.offset;
   }
   parallel_ranges(context.threads, input.rows(), row_grain(input), [&](int64_t begin, int64_t end) {
     const T *mean = known.mean.get(), *scale = known.scale.get(), *bias = args.norm.bias;

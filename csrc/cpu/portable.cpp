@@ -2,19 +2,10 @@
 #include <algorithm>
 
 #include "cpu/parallel.h"
+#include "cpu/team.h"
 #include "portable/contribution.h"
 
 namespace rx {
-
-struct Team {
-  static constexpr int kSize = 1;
-  int rank() const { return 0; }
-  template <class U>
-  U sum(U value) const {
-    return value;
-  }
-  void sync() const {}
-};
 
 template <class Body>
 void for_each(const Context& context, int64_t count, Body body) {
@@ -61,12 +52,12 @@ void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t 
                     for (int64_t cell = b * cells; cell < (b + 1) * cells; ++cell) {
                       if constexpr (kWholeRows) {
                         const int64_t row = row_of(cell, 0);
-                        if (row < 0) continue;
+                        if (row < 0 || row >= size) continue;
                         for (int64_t c = begin; c < end; ++c)
                           rows[row * channels + c] += value(b, cell, c);
                       } else {
                         for (int64_t c = begin; c < end; ++c)
-                          if (const int64_t row = row_of(cell, c); row >= 0)
+                          if (const int64_t row = row_of(cell, c); row >= 0 && row < size)
                             rows[row * channels + c] += value(b, cell, c);
                       }
                     }

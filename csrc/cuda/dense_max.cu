@@ -1,8 +1,8 @@
 // The maximum over a cloud's rows. A block takes 32 channels of one cloud, one a lane; its warps
-// share the rows, and the first then compares their winners.
+// share the rows, and the first then compares their argmax.
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
-#include "kernels.h"
+#include "kernels/dense_max.h"
 
 namespace rx {
 namespace {
@@ -12,26 +12,26 @@ constexpr int kWarps = 16;
 template <class T>
 __global__ __launch_bounds__(kWarps* kWarp) void pool_rows(DenseMax<T> args, int strips) {
   __shared__ T maxima[kWarps][kWarp];
-  __shared__ int32_t winners[kWarps][kWarp];
+  __shared__ int32_t argmax[kWarps][kWarp];
   const Table<T>& table = args.products;
   const int64_t b = blockIdx.x / strips, c = int64_t{blockIdx.x % strips} * kWarp + lane_id();
   const int size = c < table.channels ? valid_length(table.lengths, b, table.size) : 0;
   // Each warp has a run of rows, so of equal maxima the earlier warp's is the first.
   const int run = ceil_div(size, kWarps), end = min((warp_id() + 1) * run, size);
   T best = -infinity<T>();
-  int32_t winner = -1;
+  int32_t where = -1;
 #pragma unroll 8
   for (int row = warp_id() * run; row < end; ++row)
     if (const T value = table.values[(b * table.size + row) * table.channels + c];
-        !keeps_lead(best, value))
-      best = value, winner = row;
-  maxima[warp_id()][lane_id()] = best, winners[warp_id()][lane_id()] = winner;
+        !stays_max(best, value))
+      best = value, where = row;
+  maxima[warp_id()][lane_id()] = best, argmax[warp_id()][lane_id()] = where;
   __syncthreads();
   if (warp_id() > 0 || c >= table.channels) return;
   for (int w = 1; w < kWarps; ++w)
-    if (!keeps_lead(best, maxima[w][lane_id()]))
-      best = maxima[w][lane_id()], winner = winners[w][lane_id()];
-  args.finish(b, c, best, winner);
+    if (!stays_max(best, maxima[w][lane_id()]))
+      best = maxima[w][lane_id()], where = argmax[w][lane_id()];
+  args.finish(b, c, best, where);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
-#include "kernels.h"
+#include "kernels/gather.h"
 
 namespace rx {
 namespace {

@@ -1,49 +1,67 @@
-// Sums over a whole grid, in a fixed order: each block leaves a partial, and one kernel adds them.
+// Sums over a whole grid, in a fixed order: each block leaves a partial, and a later one adds them.
 #pragma once
 
 #include "cuda/launch.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/matrix.cuh"
 
 namespace rx {
 
-constexpr int kSumWarps = 16;
+constexpr int kMostColumns = 512;  // and the most threads of a block that calls sum_partials
 
-template <class U, class Finish>
-__global__ __launch_bounds__(kSumWarps* kWarp) void sum_partials_kernel(const U* partials,
-                                                                        int64_t count, int64_t size,
-                                                                        Finish finish) {
-  __shared__ double smem[kSumWarps][kWarp];
-  const int64_t i = int64_t{blockIdx.x} * kWarp + lane_id();
-  double sum = 0;
-#pragma unroll 4
-  for (int64_t p = warp_id(); i < size && p < count; p += kSumWarps) sum += partials[p * size + i];
-  smem[warp_id()][lane_id()] = sum;
-  __syncthreads();
-  if (warp_id() > 0 || i >= size) return;
-  for (int w = 1; w < kSumWarps; ++w) sum += smem[w][lane_id()];
-  finish(i, sum);
-}
-
-// Calls finish(i, sum) for each column of partials[count, size].
-template <class U, class Finish>
-void sum_partials(const Context& context, const U* partials, int64_t count, int64_t size,
-                  Finish finish) {
-  launch(context, sum_partials_kernel<U, Finish>, ceil_div(size, kWarp), kSumWarps * kWarp,
-         partials, count, size, finish);
-}
-
-// Writes this block's partial of `size` values. On each warp in turn, contribute(add) calls
-// add(i, value) exactly once for each i, across its lanes. The smem may be memory that the block
-// has finished with.
-template <class U, class Contribute>
-__device__ void leave_partial(U* smem, int size, U* partials, Contribute contribute) {
-  for (int w = 0; w < int(blockDim.x) / kWarp; ++w) {
-    __syncthreads();
-    if (w == warp_id()) contribute([&](int i, U value) { smem[i] = w ? smem[i] + value : value; });
+// Fills sums[columns], in shared memory, with the sum over p below `count` of value_of(p, column).
+template <class ValueOf>
+__device__ void sum_partials(int count, int columns, double* sums, ValueOf value_of) {
+  constexpr int kRun = 16;  // loads in flight, added in their own precision
+  __shared__ double smem[kMostColumns];
+  const int groups = max<int>(1, min<int>(blockDim.x / columns, 16));
+  for (int job = threadIdx.x; job < groups * columns; job += blockDim.x) {
+    const int group = job / columns, column = job - group * columns;
+    double sum = 0;
+    for (int first = group; first < count; first += kRun * groups) {
+      decltype(value_of(0, 0)) values[kRun], run = 0;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        values[i] = first + i * groups < count ? value_of(first + i * groups, column) : 0;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) run += values[i];
+      sum += run;
+    }
+    smem[job] = sum;
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < size; i += blockDim.x)
-    partials[int64_t{blockIdx.x} * size + i] = smem[i];
+  for (int column = threadIdx.x; column < columns; column += blockDim.x) {
+    double sum = 0;
+#pragma unroll 4
+    for (int group = 0; group < groups; ++group) sum += smem[group * columns + column];
+    sums[column] = sum;
+  }
+  __syncthreads();
+}
+
+// How many of each lane's values sum_over_warps takes at a time.
+template <class T>
+constexpr int kSummedAtOnce = 64 / sizeof(T);
+
+// Adds up the warps' matrices, and calls write(i, j, e, sum) on a lane that holds each. `smem` has
+// room for kSummedAtOnce values a thread, and may be memory that the block has finished with.
+template <int kWarps, class T, int kRows, int kColumns, class Write>
+__device__ void sum_over_warps(const Matrix<T, kRows, kColumns>& own, T* smem, Write write) {
+  constexpr int kCount = 2 * kRows * kColumns, kRound = kSummedAtOnce<T>;
+#pragma unroll
+  for (int first = 0; first < kCount; first += kRound) {
+    __syncthreads();
+#pragma unroll
+    for (int n = first; n < min(first + kRound, kCount); ++n)
+      smem[(n - first) * kWarps * kWarp + threadIdx.x] =
+          own.at[n / 2 / kColumns][n / 2 % kColumns][n % 2];
+    __syncthreads();
+    for (int n = first + warp_id(); n < min(first + kRound, kCount); n += kWarps) {
+      T sum = 0;
+#pragma unroll
+      for (int w = 0; w < kWarps; ++w) sum += smem[((n - first) * kWarps + w) * kWarp + lane_id()];
+      write(n / 2 / kColumns, n / 2 % kColumns, n % 2, sum);
+    }
+  }
 }
 
 }  // namespace rx

@@ -1,27 +1,10 @@
 // The GPU's primitives for portable/, which its README describes. for_each is in launch.cuh.
 #include "cuda/launch.cuh"
 #include "cuda/sort.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/team.cuh"
 #include "portable/contribution.h"
 
-// The bodies are compiled for the host too, where they never run.
-#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
-#define RX_ON_DEVICE(value, on_host) on_host
-#else
-#define RX_ON_DEVICE(value, on_host) value
-#endif
-
 namespace rx {
-
-struct Team {
-  static constexpr int kSize = kWarp;
-  RX_HOST_DEVICE int rank() const { return RX_ON_DEVICE(lane_id(), 0); }
-  template <class U>
-  RX_HOST_DEVICE U sum(U value) const {
-    return RX_ON_DEVICE(warp_sum(value), value);
-  }
-  RX_HOST_DEVICE void sync() const { RX_ON_DEVICE(warp_sync(), ); }
-};
 
 template <class Body>
 void for_each_team(const Context& context, int64_t count, Body body) {
@@ -74,7 +57,7 @@ void scatter_rows(const Context& context, int64_t batch, int64_t cells, int64_t 
   for_each(context, batch * sharers * channels, [=] __device__(int64_t i) {
     const int64_t job = i / channels, c = i - job * channels, b = job / sharers;
     for (int64_t cell = b * cells + job - b * sharers; cell < (b + 1) * cells; cell += sharers)
-      if (const int64_t row = row_of(cell, c); row >= 0)
+      if (const int64_t row = row_of(cell, c); row >= 0 && row < size)
         atomicAdd(out + (b * size + row) * channels + c, value_of(b, cell, c));
   });
 }

@@ -1,4 +1,3 @@
-#include "portable/absorb_norm.h"
 #include "portable/bin_pool.h"
 #include "portable/chamfer_distance.h"
 #include "portable/dense_max.h"
@@ -6,4 +5,3 @@
 #include "portable/group.h"
 #include "portable/knn.h"
 #include "portable/principal_frame.h"
-#include "portable/track_statistics.h"

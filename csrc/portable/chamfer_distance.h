@@ -2,7 +2,7 @@
 // and the opposite is scattered to its match.
 #pragma once
 
-#include "kernels.h"
+#include "kernels/chamfer_distance.h"
 #include "portable/contribution.h"
 
 namespace rx {
@@ -58,7 +58,7 @@ RX_HOST_DEVICE Contribution<T> chamfer_pull(const ChamferDistanceBackward<T>& ar
   const Matches<T> matches = side ? forward.from_b : forward.from_a;
   const int64_t at = b * own.size + i, total = b * forward.directions + side;
   const int64_t match = matches.indices[at];
-  if (match < 0) return {-1, {}};
+  if (match < 0 || match >= other.size) return {-1, {}};
 
   const T* per_point = side ? args.grad_from_b : args.grad_from_a;
   T grad = per_point ? per_point[at] : 0;

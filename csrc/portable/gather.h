@@ -1,7 +1,7 @@
 // Each picked row's gradient is added to the row that it came from.
 #pragma once
 
-#include "kernels.h"
+#include "kernels/gather.h"
 
 namespace rx {
 

@@ -2,7 +2,7 @@
 // neighbourhood again, leaves each neighbour's gradient in scratch, and those are then scattered.
 #pragma once
 
-#include "kernels.h"
+#include "kernels/group.h"
 #include "portable/contribution.h"
 
 namespace rx {
@@ -57,7 +57,7 @@ RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t r
 
   Vec3<T> sum{}, farthest{};
   int64_t count = 0, last = 0;
-  for (; count < search.k && indices[count] >= 0; ++count) {
+  for (; count < search.k && indices[count] >= 0 && indices[count] < search.points.size; ++count) {
     const Vec3<T> v = search.points.point(b, indices[count]) - query;
     const T lead = dot(v, v) - dot(farthest, farthest);
     if (count == 0 || lead > 0 || (lead == 0 && indices[count] < indices[last]))

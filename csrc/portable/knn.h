@@ -1,7 +1,7 @@
 // A query sums its own gradient; the points' is scattered.
 #pragma once
 
-#include "kernels.h"
+#include "kernels/knn.h"
 #include "portable/contribution.h"
 
 namespace rx {
@@ -10,7 +10,7 @@ template <class T>
 RX_HOST_DEVICE Contribution<T> knn_pull(const KnnBackward<T>& args, int64_t b, int64_t q,
                                         int64_t edge) {
   const int64_t i = args.indices[edge];
-  if (i < 0) return {i, {}};
+  if (i < 0 || i >= args.search.points.size) return {-1, {}};
   const Vec3<T> offset = args.search.points.point(b, i) - args.search.queries.point(b, q);
   return {i, offset * (2 * args.grad_distances[edge])};
 }

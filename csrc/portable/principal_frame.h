@@ -3,7 +3,7 @@
 // orthonormal frame for flat and symmetric shapes too.
 #pragma once
 
-#include "kernels.h"
+#include "kernels/principal_frame.h"
 
 namespace rx {
 

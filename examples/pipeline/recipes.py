@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from riconv_ext import rotations
-from riconv_ext.groups import Geometry
+from riconv_ext.geometries import Geometry
 
 PROTOCOLS = ("z/z", "SO3/SO3", "z/SO3")  # training / test; "z" is the data's own up axis
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import rotations
-from ..groups import Geometry
+from ..geometries import Geometry
 from ..nn import Dense
 from ..ops import checks
 from ..padding import mean_over_points, zero_padding

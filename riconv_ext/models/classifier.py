@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from ..groups import Axis, Geometry
+from ..geometries import Geometry
+from ..groups import Axis
 from ..ops import checks
 from ..padding import mean_over_points
 from .head import Head

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ..layers import is_plain
 from ..ops.folding import folding
 
 
@@ -14,6 +15,11 @@ class Folding(nn.Module):
         self.middle, self.last = nn.Linear(width, width), nn.Linear(width, 3)
 
     def forward(self, code: Tensor, grid: Tensor) -> Tensor:
+        fused = self.from_grid, self.middle, self.last
+        has_bias = [is_plain(layer, "Linear") and layer.bias is not None for layer in fused]
+        if has_bias != [False, True, True] or not is_plain(self.from_grid, "Linear"):
+            rows = (self.from_code(code)[:, None] + self.from_grid(grid)).relu()
+            return self.last(self.middle(rows).relu())
         weights = self.from_grid.weight, self.middle.weight, self.middle.bias, self.last.weight
         return folding(self.from_code(code), grid, *weights) + self.last.bias
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import rotations
-from ..groups import Geometry
+from ..geometries import Geometry
 from ..nn import Dense
 from ..padding import mean_over_points
 from .classifier import STAGES

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..groups import Axis, Geometry
+from ..geometries import Geometry
+from ..groups import Axis
 from ..nn import RIConv
 from ..ops import checks
 from ..ops.farthest_point_sample import farthest_point_sample
@@ -71,6 +72,7 @@ class Pyramid:
         points, lengths = source
         if lengths is None and points.shape[1] < layer.k:  # pool over the neighbours there are
             lengths = real_counts(points, None)
+            target = Level(target.points, real_counts(target.points, target.lengths))
         return layer(
             points,
             features,

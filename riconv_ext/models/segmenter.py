@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..groups import Axis, Geometry
+from ..geometries import Geometry
+from ..groups import Axis
 from ..nn import Dense, RIConv
 from ..ops import checks
 from .head import Head

@@ -5,12 +5,13 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ..groups import AXES, FEATURE_COUNTS, Axis, Geometry
-from ..layers import Norm
+from ..geometries import GEOMETRIES, Geometry
+from ..groups import AXES, Axis
 from ..ops import checks
 from ..ops.norm_relu import norm_relu
 from ..ops.riconv import riconv
 from ..padding import lengths_of_queries
+from ..torch_internals import child, parameter
 from .dense import Lift
 
 
@@ -37,17 +38,17 @@ class RIConv(nn.Module):
         for name, value in ("out_channels", out_channels), ("k", k), ("bins", bins):
             checks.count(name, value, 1)
         checks.choice("axis", axis, AXES)
-        checks.choice("geometry", geometry, FEATURE_COUNTS)
+        checks.choice("geometry", geometry, GEOMETRIES)
         self.in_channels, self.out_channels, self.k, self.bins = in_channels, out_channels, k, bins
         self.axis: Axis = axis
         self.geometry: Geometry = geometry
-        self.lift = Lift(FEATURE_COUNTS[geometry]) if lift else None
-        channels = in_channels + (Lift.out_channels if lift else FEATURE_COUNTS[geometry])
+        self.lift = Lift(GEOMETRIES[geometry].width) if lift else None
+        channels = in_channels + (Lift.out_channels if lift else GEOMETRIES[geometry].width)
         bound = 1 / math.sqrt(channels * bins)  # as for torch's convolutions
         self.weight = nn.Parameter(
             torch.empty(out_channels, channels, bins).uniform_(-bound, bound)
         )
-        self.norm: Norm = nn.BatchNorm1d(out_channels)
+        self.norm = nn.BatchNorm1d(out_channels)
 
     def forward(
         self,
@@ -72,9 +73,9 @@ class RIConv(nn.Module):
             points,
             features,
             queries,
-            self.weight,
+            parameter(self, "weight"),
             k=self.k,
-            lift=self.lift,
+            lift=child(self, "lift"),
             axis=self.axis,
             center=center,
             geometry=self.geometry,
@@ -82,7 +83,7 @@ class RIConv(nn.Module):
             lengths=lengths,
             query_lengths=query_lengths,
         )
-        return norm_relu(out, self.norm, lengths=query_lengths)
+        return norm_relu(out, child(self, "norm"), lengths=query_lengths)
 
     def extra_repr(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, k={self.k}, bins={self.bins}"

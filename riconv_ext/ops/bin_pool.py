@@ -1,16 +1,15 @@
 """RIConv's second stage: the maximum of any features over each bin."""
 
-import math
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import native, reference
 from ..groups import Groups
-from . import checks, words
+from . import checks
 from .precision import cast, widen
-from .registry import op
+from .registry import op, saved_tensors
 
 
 def bin_pool(values: Tensor, groups: Groups) -> Tensor:
@@ -50,20 +49,38 @@ def check_slots(groups: Groups) -> tuple[Tensor, Tensor]:
     return indices.long(), offsets.int()
 
 
-@op()
-def _bin_pool_backward(values_shape: Sequence[int], winners: Tensor, grad_pooled: Tensor) -> Tensor:
-    grad = native.empty(grad_pooled, tuple(values_shape))
-    cells = math.prod(winners.shape[:3]) // torch.sym_max(values_shape[0], 1)
-    native.launch("bin_pool_backward", grad, *values_shape, cells, winners, grad_pooled, grad)
-    return grad
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(output[1])
+    ctx.clouds, ctx.size, _ = inputs[0].shape
 
 
-@op("pooled", "winners", backward=_bin_pool_backward)
+def _backward(ctx: Any, grad_pooled: Tensor, _: None) -> Tensor:
+    (argmax,) = saved_tensors(ctx)
+    return bin_pool_backward(argmax, grad_pooled, ctx.clouds, ctx.size)
+
+
+@op(_backward, _setup_context)
 def _bin_pool(values: Tensor, indices: Tensor | None, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """Without indices, each query has a cloud of `values` to itself."""
     batch, queries, edges = offsets.shape
     shape = batch, queries, edges - 1, values.shape[2]
-    pooled, winners = native.empty(values, shape), native.empty(values, shape, torch.int32)
-    bins = words.bins(offsets, values.shape[1] if indices is None else indices.shape[2])
-    native.launch("bin_pool", values, *values.shape, values, indices, *bins, pooled, winners)
-    return pooled, winners
+    pooled, argmax = native.empty(values, shape), native.empty(values, shape, torch.int32)
+    native.launch(
+        "bin_pool", values,
+        values=values, indices=indices, offsets=offsets, pooled=pooled, argmax=argmax,
+    )  # fmt: skip
+    return pooled, argmax
+
+
+@op()
+def bin_pool_backward(argmax: Tensor, grad_pooled: Tensor, clouds: int, size: int) -> Tensor:
+    """The values' channels are the first of `grad_pooled`'s."""
+    batch, queries, bins, channels = argmax.shape
+    cells = batch * queries * bins // torch.sym_max(clouds, 1)
+    grad = native.empty(grad_pooled, (clouds, size, channels))
+    native.launch(
+        "bin_pool_backward", grad,
+        argmax=argmax.view(clouds, cells, channels),
+        grad_pooled=grad_pooled.view(clouds, cells, grad_pooled.shape[3]), grad_values=grad,
+    )  # fmt: skip
+    return grad

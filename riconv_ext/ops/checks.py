@@ -1,4 +1,4 @@
-"""Argument checks. Kernels trust their arguments, so every public op passes through these."""
+"""Argument checks. Kernels check theirs too, but these explain a mistake in the caller's terms."""
 
 from collections.abc import Collection
 from numbers import Integral
@@ -7,10 +7,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from .. import native
 from ..padding import lengths_of_queries
 from .precision import widen
 
-MAX_POINTS = 2**31 - 2**16  # kernels index within a cloud in 32 bits, and round sizes up to tiles
+MAX_POINTS = native.cpu_kernels.max_size
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -83,6 +84,8 @@ def per_cloud(name: str, values: Tensor | None, like: Tensor) -> Tensor | None:
 def count(name: str, value: int, least: int, most: int = MAX_POINTS) -> int:
     """Returns NumPy's integers as Python's."""
     if not isinstance(value, (int, torch.SymInt)):
+        if isinstance(value, Tensor) and torch.jit.is_tracing():  # a size, which must stay one
+            return value
         if not isinstance(value, Integral):
             raise TypeError(f"{name} must be an int, not {type(value).__name__}")
         value = int(value)

@@ -1,49 +1,141 @@
 """PointNet's last layer fused with its maximum over points, with no `[B, N, C]` tensor.
 
 It is the lift's method on wider layers, whose products are left to torch: the batch norm folds into
-the weights, a few clouds at a time are multiplied and pooled, and only winners have gradients.
+the weights, a few clouds at a time are multiplied and pooled, and only maxima have gradients.
 """
 
-import torch
-from torch import Tensor
+from typing import Any
 
-from .. import native, reference
-from ..layers import DenseLike
+import torch
+from torch import Tensor, nn
+
+from .. import layers, native, reference
 from ..padding import real_counts, zero_padding
-from . import checks, words
-from .absorb_norm import absorb_norm, moments_slope
+from ..torch_internals import child
+from . import checks, ranks
 from .precision import cast, product, working_dtype
-from .registry import op
+from .registry import op, saved_tensors
 from .slabs import slabs
 
 
-def dense_max(values: Tensor, layer: DenseLike, *, lengths: Tensor | None = None) -> Tensor:
+def dense_max(values: Tensor, layer: nn.Module, *, lengths: Tensor | None = None) -> Tensor:
     """The maximum over points of `layer(values)`: `[B, N, F]` to `[B, C]`, or 0 if none.
 
     `layer` is a `riconv_ext.nn.Dense`. `lengths` is `[B]`, how many of each cloud's rows are real.
     """
-    if not (hasattr(layer, "linear") and hasattr(layer, "norm")):
-        raise TypeError(f"layer must be a riconv_ext.nn.Dense, not {type(layer).__name__}")
-    weight, norm = layer.linear.weight, layer.norm
-    checks.tensor("values", values, ("B", "N", weight.shape[1]))
+    checks.tensor("values", values, ("B", "N", "F"))
     lengths = checks.per_cloud("lengths", lengths, values)
+    if not layers.is_plain_dense(layer):
+        return _largest_row(layers.call_on_rows(layer, values, lengths), lengths)
     if not native.has_kernels(values):
         return reference.dense_max(values, layer, lengths=lengths)
-    x = zero_padding(cast(values, working_dtype(weight.dtype)), lengths)
-    moments = _dense_moments(x, lengths) if norm.training else None
-    largest, _ = _dense_max(x, absorb_norm(weight, norm, moments, x), lengths)
-    return cast(largest, weight.dtype)
+    norm = child(layer, "norm")
+    linear = layers.matrix_of(layer)
+    checks.tensor("values", values, ("B", "N", linear.shape[1]))
+    x = zero_padding(cast(values, working_dtype(linear.dtype)), lengths)
+    tensors = layers.norm_arguments(norm, linear.shape[0], x)
+    largest, *_ = _dense_max(
+        x, cast(linear, x.dtype), *tensors, lengths, norm.training, ranks.name_of(norm)
+    )
+    layers.write_back(norm, tensors)
+    return cast(largest, linear.dtype)
+
+
+def _largest_row(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    counts = real_counts(rows, lengths)[:, None]
+    rows = nn.functional.pad(rows, (0, 0, 0, 1))
+    is_padding = torch.arange(rows.shape[1], device=rows.device) >= counts.clamp(min=1)
+    return rows.masked_fill(is_padding[..., None], -torch.inf).max(1).values
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    x, linear, weight, bias, _, _, _, ctx.eps, _, _, ctx.training, ctx.ranks = inputs
+    _, argmax, matrix, saved = output
+    ctx.save_for_backward(x, linear, weight, bias, argmax, matrix, saved)
+    ctx.mark_non_differentiable(matrix, saved)
+
+
+def _backward(ctx: Any, grad_largest: Tensor, *_: None) -> tuple[Tensor, ...]:
+    return _dense_max_backward(*saved_tensors(ctx), grad_largest, ctx.eps, ctx.training, ctx.ranks)
+
+
+@op(_backward, _setup_context, mutates=("mean", "variance", "batches"))
+def _dense_max(
+    x: Tensor,
+    linear: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    batches: Tensor | None,
+    eps: float,
+    momentum: float,
+    lengths: Tensor | None,
+    training: bool,
+    group: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    channels, width = linear.shape
+    checks.tensor("values", x, ("B", "N", width), linear)
+    moments = None
+    if training:
+        products = _sum_products(x, lengths)
+        moments = torch.cat([product(linear.double(), products[:-1]), products[-1:]])
+        ranks.add_up(moments, group)
+    matrix, shift = torch.empty_like(linear), linear.new_empty(channels)
+    saved = linear.new_empty(channels + 1, width + 3, dtype=torch.float64)
+    native.launch(
+        "fold_batch_norm", x,
+        linear=linear, weight=weight, bias=bias, eps=eps, saved=saved, mean=mean, variance=variance,
+        batches=batches, momentum=momentum, moments=moments, matrix=matrix, shift=shift,
+    )  # fmt: skip
+    shape = x.shape[0], channels
+    largest, argmax = x.new_empty(shape), x.new_empty(shape, dtype=torch.int32)
+    if lengths is not None:
+        checks.tensor("lengths", lengths, shape[:1], x, kind="integer")
+    for some in slabs(x, channels):
+        native.launch(
+            "dense_max", x,
+            values=cast(x[some] @ matrix.T, x.dtype),  # autocast may lower the product's precision
+            lengths=None if lengths is None else lengths[some], shift=shift, largest=largest[some],
+            argmax=argmax[some],
+        )  # fmt: skip
+    return largest, argmax, matrix, saved
 
 
 @op()
-def _dense_moments_backward(x: Tensor, grad_moments: Tensor) -> Tensor:
-    matrix, constant = (part.to(x.dtype) for part in moments_slope(grad_moments))
-    return product(x.flatten(0, 1), matrix).add_(constant).view(x.shape)
+def _dense_max_backward(
+    x: Tensor,
+    linear: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    argmax: Tensor,
+    matrix: Tensor,
+    saved: Tensor,
+    grad_largest: Tensor,
+    eps: float,
+    training: bool,
+    group: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    grad_x, grad_linear = native.empty_like(x), torch.empty_like(linear)
+    grad_weight, grad_bias = torch.empty_like(weight), torch.empty_like(bias)
+    norm_gradient = saved.new_empty(linear.shape[0], 2)
+    native.launch(
+        "dense_max_backward", x,
+        values=x, matrix=matrix, argmax=argmax, grad_largest=grad_largest, grad_values=grad_x,
+        linear=linear, weight=weight, bias=bias, eps=eps, saved=saved, grad_linear=grad_linear,
+        grad_weight=grad_weight, grad_bias=grad_bias, norm_gradient=norm_gradient,
+    )  # fmt: skip
+    if training:  # each row's output z has the further gradient slope (z - mean) + offset
+        slope, offset = ranks.add_up(norm_gradient, group).T
+        wide = linear.double()
+        constant = (offset - slope * saved[:-1, -2]) @ wide
+        rows = grad_x.flatten(0, 1).add_(constant.to(x.dtype))
+        rows.addmm_(x.flatten(0, 1), ((wide.T * slope) @ wide).to(x.dtype))
+    return grad_x, grad_linear, grad_weight, grad_bias
 
 
-@op("moments", backward=_dense_moments_backward)
-def _dense_moments(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """Of rows whose padding is zero, and accurate even where their mean dwarfs their spread.
+def _sum_products(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """The sum of `[x; 1] [x; 1]^T`, where padding is zero, accurate even far from the origin.
 
     Each cloud's squares are summed about its own mean, which then comes back in double.
     """
@@ -61,25 +153,3 @@ def _dense_moments(x: Tensor, lengths: Tensor | None) -> Tensor:
     moments[-1, :-1] = moments[:-1, -1] = totals.sum(0)
     moments[-1, -1] = counts.sum()
     return moments
-
-
-@op()
-def _dense_max_backward(
-    x: Tensor, folded: Tensor, winners: Tensor, grad_largest: Tensor
-) -> tuple[Tensor, Tensor]:
-    grads = native.empty(x, x.shape), torch.empty_like(folded)
-    inputs = *x.shape, folded.shape[0], x, folded, winners, grad_largest
-    native.launch("dense_max_backward", x, *inputs, *grads)
-    return grads
-
-
-@op("largest", "winners", backward=_dense_max_backward)
-def _dense_max(x: Tensor, folded: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
-    shape = x.shape[0], folded.shape[0]
-    largest, winners = x.new_empty(shape), x.new_empty(shape, dtype=torch.int32)
-    matrix = cast(folded[:, :-1], x.dtype).T
-    for some in slabs(x, shape[1]):
-        products = cast(x[some] @ matrix, x.dtype)  # autocast may lower the product's precision
-        table = words.table(products, None if lengths is None else lengths[some])
-        native.launch("dense_max", x, *table, x.shape[2], folded, largest[some], winners[some])
-    return largest, winners

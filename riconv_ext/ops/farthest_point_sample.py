@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import native, reference
-from . import checks, words
+from . import checks
 from .registry import op
 
 
@@ -43,7 +43,9 @@ def farthest_point_sample(
 def _farthest_point_sample(
     points: Tensor, lengths: Tensor | None, count: int, start: int, starts: Tensor | None
 ) -> Tensor:
-    batch, cloud = points.shape[0], words.cloud(points, lengths)
-    indices = points.new_empty(batch, count, dtype=torch.int64)
-    native.launch("farthest_point_sample", points, batch, *cloud, count, start, starts, indices)
+    indices = points.new_empty(points.shape[0], count, dtype=torch.int64)
+    native.launch(
+        "farthest_point_sample", points,
+        points=points, lengths=lengths, start=start, starts=starts, indices=indices,
+    )  # fmt: skip
     return indices

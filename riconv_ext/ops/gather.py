@@ -1,14 +1,14 @@
 """Picking rows by index."""
 
-import math
-from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import native, reference
 from . import checks
 from .precision import cast, widen
-from .registry import op
+from .registry import op, saved_tensors
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
@@ -17,21 +17,39 @@ def gather(values: Tensor, indices: Tensor) -> Tensor:
     rank = indices.dim() if isinstance(indices, Tensor) else 1
     checks.tensor("indices", indices, ("B", *"*" * (rank - 1)), values, kind="integer")
     checks.same_batch("indices", indices.shape[0], values)
-    return (_gather if native.has_kernels(values) else reference.gather)(values, indices.long())
+    run = _gather if native.has_kernels(values) else reference.gather
+    return run(values, cast(indices, torch.int64))
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    values, indices = inputs
+    ctx.save_for_backward(indices)
+    ctx.size = values.shape[1]
+
+
+def _backward(ctx: Any, grad_rows: Tensor) -> Tensor:
+    (indices,) = saved_tensors(ctx)
+    return cast(_gather_backward(indices, widen(grad_rows), ctx.size), grad_rows.dtype)
+
+
+@op(_backward, _setup_context)
+def _gather(values: Tensor, indices: Tensor) -> Tensor:
+    rows = native.empty(values, (*indices.shape, values.shape[2]))
+    native.launch("gather", values, values=values, indices=_flat(indices), rows=_flat(rows, -2))
+    return rows
 
 
 @op()
-def _gather_backward(values_shape: Sequence[int], indices: Tensor, grad_rows: Tensor) -> Tensor:
-    wide, count = widen(grad_rows), math.prod(indices.shape[1:])
-    grad = native.empty(wide, tuple(values_shape))
-    native.launch("gather_backward", wide, *values_shape, count, indices, wide, grad)
-    return cast(grad, grad_rows.dtype)
+def _gather_backward(indices: Tensor, grad_rows: Tensor, size: int) -> Tensor:
+    grad = native.empty(grad_rows, (indices.shape[0], size, grad_rows.shape[-1]))
+    native.launch(
+        "gather_backward", grad,
+        indices=_flat(indices), grad_rows=_flat(grad_rows, -2), grad_values=grad,
+    )  # fmt: skip
+    return grad
 
 
-@op("rows", backward=_gather_backward)
-def _gather(values: Tensor, indices: Tensor) -> Tensor:
-    batch, size, channels = values.shape
-    rows = native.empty(values, (*indices.shape, channels))
-    row_bytes, count = channels * values.itemsize, math.prod(indices.shape[1:])
-    native.launch("gather", values, batch, size, row_bytes, count, indices, values, rows)
-    return rows
+def _flat(picks: Tensor, last: int = -1) -> Tensor:
+    """With the axes from 1 to `last` as one."""
+    rank = picks.dim() + last + 1
+    return picks if rank == 2 else picks.unsqueeze(1).flatten(1, rank)

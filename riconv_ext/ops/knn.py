@@ -1,11 +1,13 @@
 """k nearest neighbours."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .. import native, reference
-from . import checks, words
-from .registry import op
+from . import checks
+from .registry import op, saved_tensors
 
 
 def knn(
@@ -35,23 +37,38 @@ def knn(
     return _knn(queries, points, query_lengths, lengths, k)
 
 
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    queries, points, *_ = inputs
+    ctx.save_for_backward(queries, points, output[1])
+
+
+def _backward(ctx: Any, grad_distances: Tensor, _: None) -> tuple[Tensor, Tensor]:
+    queries, points, indices = saved_tensors(ctx)
+    return _knn_backward(queries, points, indices, grad_distances)
+
+
+@op(_backward, _setup_context)
+def _knn(
+    queries: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, k: int
+) -> tuple[Tensor, Tensor]:
+    shape = queries.shape[0], queries.shape[1], k
+    distances, indices = native.empty(queries, shape), native.empty(queries, shape, torch.int64)
+    native.launch(
+        "knn", points,
+        queries=queries, query_lengths=query_lengths, points=points, lengths=lengths, k=k,
+        distances=distances, indices=indices,
+    )  # fmt: skip
+    return distances, indices
+
+
 @op()
 def _knn_backward(
     queries: Tensor, points: Tensor, indices: Tensor, grad_distances: Tensor
 ) -> tuple[Tensor, Tensor]:
-    grads = native.empty(queries, queries.shape), native.empty(points, points.shape)
-    search = words.search(queries, points, None, None, indices.shape[2])
-    native.launch("knn_backward", points, *search, indices, grad_distances, *grads)
-    return grads
-
-
-@op("distances", "indices", backward=_knn_backward)
-def _knn(
-    queries: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, k: int
-) -> tuple[Tensor, Tensor]:
-    batch, count, _ = queries.shape
-    distances = native.empty(queries, (batch, count, k))
-    indices = native.empty(queries, (batch, count, k), torch.int64)
-    search = words.search(queries, points, query_lengths, lengths, k)
-    native.launch("knn", points, *search, distances, indices)
-    return distances, indices
+    grad_queries, grad_points = native.empty_like(queries), native.empty_like(points)
+    native.launch(
+        "knn_backward", points,
+        queries=queries, points=points, k=indices.shape[2], indices=indices,
+        grad_distances=grad_distances, grad_queries=grad_queries, grad_points=grad_points,
+    )  # fmt: skip
+    return grad_queries, grad_points

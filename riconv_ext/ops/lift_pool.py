@@ -1,113 +1,209 @@
 """The lifting MLP fused with bin max-pooling, with no `[B, M, k, C]` tensor.
 
-Each batch norm needs only the moments of its layer's input, and then folds into the weights. So
-training is a chain of small differentiable ops: moments, absorb, moments, absorb, pool.
+Each batch norm needs only the moments of its layer's input, and then folds into the weights.
 """
 
-import torch
-from torch import Tensor
+from typing import Any
 
-from .. import native, reference
+import torch
+from torch import Tensor, nn
+
+from .. import layers, native
 from ..groups import Groups
-from ..layers import LiftLike
-from ..padding import zero_padding
-from . import checks, words
-from .absorb_norm import absorb_norm, moments_slope
-from .bin_pool import bin_pool, check_slots
+from ..torch_internals import child
+from . import checks, ranks
+from .bin_pool import bin_pool, bin_pool_backward, check_slots
 from .precision import cast, working_dtype
-from .registry import op
+from .registry import op, saved_tensors
 
 HIDDEN, LIFTED, _MAX_WIDTH, _MAX_SLOTS = native.cpu_kernels.lift_sizes
 
 
-def lift_pool(groups: Groups, lift: LiftLike) -> Tensor:
+def lift_pool(groups: Groups, lift: nn.Module) -> Tensor:
     """`bin_pool(lift(groups.features), groups)`, as `[B, M, bins, 64]`.
 
     It is fused for up to 16 features and 255 neighbours, and runs as those two stages beyond.
     """
     indices, offsets = check_slots(groups)
-    first, second = lift.hidden, lift.output
-    weight, output_weight = first.linear.weight, second.linear.weight
     checks.tensor("groups.features", groups.features, (*indices.shape, "F"), offsets)
-    batch, queries, k, width = groups.features.shape
-    if width != weight.shape[1]:
-        raise ValueError(f"{width} features need a Lift({width}), not a Lift({weight.shape[1]})")
-    checks.tensor("the lift's weight", output_weight, ("C", weight.shape[0]), offsets)
-    if not native.has_kernels(offsets):
-        return reference.lift_pool(groups._replace(features=groups.features.to(weight.dtype)), lift)
-    if k > _MAX_SLOTS or not 1 <= width <= _MAX_WIDTH or output_weight.shape != (LIFTED, HIDDEN):
-        rows = lift(groups.features.to(weight.dtype).flatten(0, 1), offsets[..., -1].flatten())
-        return bin_pool(rows.unflatten(0, (batch, queries)), groups)
-
-    x = cast(groups.features, working_dtype(weight.dtype))
-    autocast = x.is_cuda and torch.is_autocast_enabled("cuda")
-    moments = _feature_moments(x, offsets) if first.norm.training else None
-    hidden = absorb_norm(weight, first.norm, moments, x)
-    moments = _hidden_moments(x, hidden, offsets, autocast) if second.norm.training else None
-    output = absorb_norm(output_weight, second.norm, moments, x)
-    return cast(_lift_pool(x, hidden, output, offsets, autocast)[0], weight.dtype)
+    return pool_with_lift(Groups(groups.features, indices, offsets), lift, None)
 
 
-def _launch(name: str, x: Tensor, offsets: Tensor, autocast: bool, *rest: Tensor | None) -> None:
-    tensor_cores = autocast or torch.backends.cuda.matmul.fp32_precision == "tf32"
-    native.launch(name, x, *words.rows(x, offsets), *rest, tensor_cores=tensor_cores)
+def pool_with_lift(groups: Groups, lift: nn.Module, values: Tensor | None) -> Tensor:
+    """The same for checked groups, after the channels of `bin_pool(values, groups)`."""
+    features, indices, offsets = groups
+    if not _can_fuse(lift, features):
+        return _pool_in_stages(groups, lift, values)
+    first, second = child(lift, "hidden"), child(lift, "output")
+    first_norm, second_norm = child(first, "norm"), child(second, "norm")
+    first_matrix, second_matrix = layers.matrix_of(first), layers.matrix_of(second)
+    dtype = working_dtype(first_matrix.dtype)
+    x = cast(features, dtype)
+    hidden = layers.norm_arguments(first_norm, HIDDEN, x)
+    output = layers.norm_arguments(second_norm, LIFTED, x)
+    pooled, *_ = _lift_pool(
+        x,
+        None if values is None else cast(values, dtype),
+        cast(first_matrix, dtype),
+        *hidden,
+        cast(second_matrix, dtype),
+        *output,
+        None if values is None else indices,
+        offsets,
+        first_norm.training,
+        x.is_cuda and torch.is_autocast_enabled("cuda"),
+        ranks.name_of(first_norm),
+    )
+    layers.write_back(first_norm, hidden)
+    layers.write_back(second_norm, output)
+    return cast(pooled, first_matrix.dtype) if values is None else pooled
 
 
-@op()
-def _feature_moments_backward(x: Tensor, offsets: Tensor, grad_moments: Tensor) -> Tensor:
-    matrix, constant = moments_slope(grad_moments)
-    grad = (x.flatten(0, 1).double() @ matrix + constant).to(x.dtype)
-    return zero_padding(grad, offsets[..., -1].flatten()).view(x.shape)
+def _can_fuse(lift: nn.Module, features: Tensor) -> bool:
+    if not layers.is_plain(lift, "Lift"):
+        return False
+    first, second = child(lift, "hidden"), child(lift, "output")
+    if not (layers.is_plain_dense(first) and layers.is_plain_dense(second)):
+        return False
+    _, _, k, width = features.shape
+    inner, outer = child(first, "linear"), child(second, "linear")
+    if width != inner.in_features:
+        raise ValueError(f"{width} features need a Lift({width}), not a Lift({inner.in_features})")
+    a, b = child(first, "norm"), child(second, "norm")
+    return (
+        native.has_kernels(features)
+        and (k <= _MAX_SLOTS and 1 <= width <= _MAX_WIDTH)
+        and (inner.out_features, outer.out_features) == (HIDDEN, LIFTED)
+        # Behind a frozen norm, the next one's input can be too far from centred to sum in float.
+        and (a.training, a.track_running_stats) == (b.training, b.track_running_stats)
+        and ranks.name_of(a) == ranks.name_of(b)
+    )
 
 
-@op("moments", backward=_feature_moments_backward)
-def _feature_moments(x: Tensor, offsets: Tensor) -> Tensor:
-    moments = x.new_empty(x.shape[3] + 1, x.shape[3] + 1, dtype=torch.float64)
-    native.launch("feature_moments", x, *words.rows(x, offsets), moments)
-    return moments
+def _pool_in_stages(groups: Groups, lift: nn.Module, values: Tensor | None) -> Tensor:
+    features, indices, offsets = groups
+    dtype = next(lift.parameters(), features).dtype
+    rows = layers.call_on_rows(lift, features.to(dtype).flatten(0, 1), offsets[..., -1].flatten())
+    lifted = bin_pool(rows.unflatten(0, indices.shape[:2]), groups)
+    return lifted if values is None else torch.cat([bin_pool(values, groups), lifted], 3)
 
 
-@op()
-def _hidden_moments_backward(
-    x: Tensor, hidden: Tensor, offsets: Tensor, autocast: bool, needs_x: bool, grad_moments: Tensor
-) -> tuple[Tensor, Tensor]:
-    grad_x, grad_hidden = native.empty(x, x.shape if needs_x else (0,)), torch.empty_like(hidden)
-    grads = grad_hidden, grad_x if needs_x else None
-    _launch("hidden_moments_backward", x, offsets, autocast, hidden, grad_moments, *grads)
-    return grad_x, grad_hidden
+def _allows_tf32(autocast: bool) -> bool:
+    return autocast or torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
-@op("moments", backward=_hidden_moments_backward)
-def _hidden_moments(x: Tensor, hidden: Tensor, offsets: Tensor, autocast: bool) -> Tensor:
-    moments = hidden.new_empty(HIDDEN + 1, HIDDEN + 1)
-    _launch("hidden_moments", x, offsets, autocast, hidden, moments)
-    return moments
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    features, values = inputs[:2]
+    *first, _, _, _, ctx.hidden_eps, _ = inputs[2:10]
+    *second, _, _, _, ctx.output_eps, _ = inputs[10:18]
+    _, offsets, ctx.training, ctx.autocast, ctx.group = inputs[18:]
+    _, argmax, lifted_argmax, first_saved, second_saved = output
+    ctx.save_for_backward(
+        argmax, features, offsets, lifted_argmax, *first, first_saved, *second, second_saved
+    )
+    ctx.mark_non_differentiable(first_saved, second_saved)
+    ctx.size = 0 if values is None else values.shape[1]
+
+
+def _backward(ctx: Any, grad_pooled: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+    argmax, *saved = saved_tensors(ctx)
+    needs_features, needs_values = ctx.needs_input_grad[:2]
+    modes = ctx.hidden_eps, ctx.output_eps, needs_features, ctx.training, ctx.autocast, ctx.group
+    grad_features, *grads = _lift_pool_backward(*saved, grad_pooled, *modes)
+    grad_values = None
+    if needs_values:
+        grad_values = bin_pool_backward(argmax, grad_pooled, argmax.shape[0], ctx.size)
+    return grad_features, grad_values, *grads[:3], *[None] * 5, *grads[3:]
+
+
+_RUNNING = [f"{a}_{b}" for a in ("hidden", "output") for b in ("mean", "variance", "batches")]
+
+
+@op(_backward, _setup_context, mutates=_RUNNING)
+def _lift_pool(
+    features: Tensor,
+    values: Tensor | None,
+    hidden_linear: Tensor,
+    hidden_weight: Tensor,
+    hidden_bias: Tensor,
+    hidden_mean: Tensor,
+    hidden_variance: Tensor,
+    hidden_batches: Tensor | None,
+    hidden_eps: float,
+    hidden_momentum: float,
+    output_linear: Tensor,
+    output_weight: Tensor,
+    output_bias: Tensor,
+    output_mean: Tensor,
+    output_variance: Tensor,
+    output_batches: Tensor | None,
+    output_eps: float,
+    output_momentum: float,
+    indices: Tensor | None,
+    offsets: Tensor,
+    training: bool,
+    autocast: bool,
+    group: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    batch, queries, edges = offsets.shape
+    cells, channels = (batch, queries, edges - 1), 0 if values is None else values.shape[2]
+    pooled = native.empty(features, (*cells, channels + LIFTED))
+    argmax = native.empty(features, (*cells, channels), torch.int32)
+    lifted_argmax = native.empty(features, (*cells, LIFTED), torch.uint8)
+    hidden_saved = features.new_empty(HIDDEN + 1, features.shape[3] + 3, dtype=torch.float64)
+    output_saved = hidden_saved.new_empty(LIFTED + 1, HIDDEN + 3)
+    pooling = dict(values=values, indices=indices, argmax=argmax) if channels else {}
+    native.launch(
+        "lift_pool", features, ranks.all_reduce(group),
+        features=features, offsets=offsets, hidden_linear=hidden_linear,
+        hidden_weight=hidden_weight, hidden_bias=hidden_bias, hidden_eps=hidden_eps,
+        hidden_saved=hidden_saved, output_linear=output_linear, output_weight=output_weight,
+        output_bias=output_bias, output_eps=output_eps, output_saved=output_saved,
+        hidden_mean=hidden_mean, hidden_variance=hidden_variance, hidden_batches=hidden_batches,
+        hidden_momentum=hidden_momentum, output_mean=output_mean, output_variance=output_variance,
+        output_batches=output_batches, output_momentum=output_momentum,
+        tensor_cores=_allows_tf32(autocast), training=training, pooled=pooled,
+        lifted_argmax=lifted_argmax, **pooling,
+    )  # fmt: skip
+    return pooled, argmax, lifted_argmax, hidden_saved, output_saved
 
 
 @op()
 def _lift_pool_backward(
-    x: Tensor,
-    hidden: Tensor,
-    output: Tensor,
+    features: Tensor,
     offsets: Tensor,
-    autocast: bool,
-    winners: Tensor,
-    needs_x: bool,
+    lifted_argmax: Tensor,
+    hidden_linear: Tensor,
+    hidden_weight: Tensor,
+    hidden_bias: Tensor,
+    hidden_saved: Tensor,
+    output_linear: Tensor,
+    output_weight: Tensor,
+    output_bias: Tensor,
+    output_saved: Tensor,
     grad_pooled: Tensor,
-) -> tuple[Tensor, Tensor, Tensor]:
-    grad_x = native.empty(x, x.shape if needs_x else (0,))
-    grad_layers = torch.empty_like(hidden), torch.empty_like(output)
-    tensors = hidden, output, winners, grad_pooled, *grad_layers, grad_x if needs_x else None
-    _launch("lift_pool_backward", x, offsets, autocast, *tensors)
-    return grad_x, *grad_layers
-
-
-@op("pooled", "winners", backward=_lift_pool_backward)
-def _lift_pool(
-    x: Tensor, hidden: Tensor, output: Tensor, offsets: Tensor, autocast: bool
-) -> tuple[Tensor, Tensor]:
-    batch, queries, edges = offsets.shape
-    shape = batch, queries, edges - 1, LIFTED
-    pooled, winners = native.empty(x, shape), native.empty(x, shape, torch.uint8)
-    _launch("lift_pool", x, offsets, autocast, hidden, output, pooled, winners)
-    return pooled, winners
+    hidden_eps: float,
+    output_eps: float,
+    needs_features: bool,
+    training: bool,
+    autocast: bool,
+    group: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    parameters = dict(
+        hidden_linear=hidden_linear,
+        hidden_weight=hidden_weight,
+        hidden_bias=hidden_bias,
+        output_linear=output_linear,
+        output_weight=output_weight,
+        output_bias=output_bias,
+    )
+    grads = {f"grad_{name}": torch.empty_like(value) for name, value in parameters.items()}
+    grad_features = native.empty(features, features.shape if needs_features else (0,))
+    native.launch(
+        "lift_pool_backward", features, ranks.all_reduce(group),
+        features=features, offsets=offsets, hidden_eps=hidden_eps, hidden_saved=hidden_saved,
+        output_eps=output_eps, output_saved=output_saved, tensor_cores=_allows_tf32(autocast),
+        training=training, lifted_argmax=lifted_argmax, grad_pooled=grad_pooled,
+        grad_features=grad_features if needs_features else None, **parameters, **grads,
+    )  # fmt: skip
+    return grad_features, *grads.values()  # type: ignore[return-value]

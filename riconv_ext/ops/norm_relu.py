@@ -1,77 +1,90 @@
 """Batch norm and ReLU in one op, with padding left out of the statistics."""
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .. import native, reference
-from ..layers import Norm
-from . import checks, statistics, words
+from .. import layers, native, reference
+from . import checks, ranks
 from .precision import cast, widen
-from .registry import op
+from .registry import op, saved_tensors
 
 
-def norm_relu(values: Tensor, norm: Norm, *, lengths: Tensor | None = None) -> Tensor:
+def norm_relu(values: Tensor, norm: nn.Module, *, lengths: Tensor | None = None) -> Tensor:
     """`relu(norm(values))` for channels-last `values` `[B, N, C]`. Padded rows give 0.
 
-    `norm` is a `BatchNorm1d` or a `SyncBatchNorm`, and its running statistics move as usual.
-    `lengths` is `[B]`, how many of each cloud's rows are real.
+    `norm` is a `BatchNorm1d` or a `SyncBatchNorm`, and its running statistics move as usual. They
+    also stand in for the batch's when that has fewer than two rows. `lengths` is `[B]`, how many of
+    each cloud's rows are real.
     """
-    if not hasattr(norm, "running_mean"):
-        raise TypeError(f"norm must be a BatchNorm1d or a SyncBatchNorm, not {type(norm).__name__}")
-    checks.tensor("values", values, ("B", "N", norm.num_features))
+    is_plain = layers.is_plain_norm(norm)
+    channels: Any = norm.num_features if is_plain else "C"
+    checks.tensor("values", values, ("B", "N", channels))
     lengths = checks.per_cloud("lengths", lengths, values)
+    if not is_plain:
+        return layers.call_on_rows(norm, values, lengths).relu()
     if not native.has_kernels(values):
         return reference.norm_relu(values, norm, lengths=lengths)
     wide = widen(values)
-    inputs = wide, *statistics.parameters(norm, wide.shape[2], wide), float(norm.eps), lengths
-    if norm.training:
-        out, used = _norm_relu(*inputs, None, None, True, statistics.ranks_of(norm))
-        statistics.track(norm, used, wide.dtype)
-    else:
-        out, _ = _norm_relu(*inputs, *statistics.running(norm, wide.dtype), False, "")
+    tensors = layers.norm_arguments(norm, channels, wide)
+    out, _ = _norm_relu(wide, *tensors, lengths, norm.training, ranks.name_of(norm))
+    layers.write_back(norm, tensors)
     return cast(out, values.dtype)
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    values, weight, bias, _, _, _, ctx.eps, _, lengths, _, ctx.group = inputs
+    ctx.save_for_backward(values, weight, bias, lengths, output[1])
+    ctx.mark_non_differentiable(output[1])
+
+
+def _backward(ctx: Any, grad_output: Tensor, _: None) -> tuple[Tensor, Tensor, Tensor]:
+    return _norm_relu_backward(*saved_tensors(ctx), grad_output, ctx.eps, ctx.group)
+
+
+@op(_backward, _setup_context, mutates=("mean", "variance", "batches"))
+def _norm_relu(
+    values: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    batches: Tensor | None,
+    eps: float,
+    momentum: float,
+    lengths: Tensor | None,
+    training: bool,
+    group: str,
+) -> tuple[Tensor, Tensor]:
+    output = native.empty_like(values)
+    statistics = values.new_empty(2 * values.shape[2] + 1, dtype=torch.float64)
+    native.launch(
+        "norm_relu", values, ranks.all_reduce(group),
+        values=values, lengths=lengths, weight=weight, bias=bias, eps=eps, mean=mean,
+        variance=variance, batches=batches, momentum=momentum, training=training, output=output,
+        statistics=statistics,
+    )  # fmt: skip
+    return output, statistics
 
 
 @op()
 def _norm_relu_backward(
     values: Tensor,
-    gain: Tensor,
+    weight: Tensor,
     bias: Tensor,
-    eps: float,
     lengths: Tensor | None,
-    training: bool,
-    ranks: str,
-    used: Tensor,
-    grad_out: Tensor,
+    statistics: Tensor,
+    grad_output: Tensor,
+    eps: float,
+    group: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad_values = native.empty(values, values.shape)
-    grad_gain, grad_bias = torch.empty_like(gain), torch.empty_like(bias)
-    sums = used.new_empty(2, values.shape[2]) if training else None
-    inputs = *words.table(values, lengths), gain, bias, eps, used, grad_out
-    native.launch("norm_relu_backward_sums", values, *inputs, grad_gain, grad_bias, sums)
-    if sums is not None:
-        statistics.add_up(sums, ranks)
-    native.launch("norm_relu_backward", values, *inputs, sums, grad_values)
-    return grad_values, grad_gain, grad_bias
-
-
-@op("out", "used", backward=_norm_relu_backward)
-def _norm_relu(
-    values: Tensor,
-    gain: Tensor,
-    bias: Tensor,
-    eps: float,
-    lengths: Tensor | None,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    training: bool,
-    ranks: str,
-) -> tuple[Tensor, Tensor]:
-    out, table = native.empty(values, values.shape), words.table(values, lengths)
-    used, sums = values.new_empty(2 * values.shape[2] + 1, dtype=torch.float64), None
-    if training:
-        sums = torch.empty_like(used)
-        native.launch("norm_relu_sums", values, *table, sums)
-        statistics.add_up(sums, ranks)
-    native.launch("norm_relu", values, *table, gain, bias, eps, sums, mean, variance, out, used)
-    return out, used
+    grad_values = native.empty_like(values)
+    grad_weight, grad_bias = torch.empty_like(weight), torch.empty_like(bias)
+    native.launch(
+        "norm_relu_backward", values, ranks.all_reduce(group),
+        values=values, lengths=lengths, weight=weight, bias=bias, eps=eps, statistics=statistics,
+        grad_output=grad_output, grad_values=grad_values, grad_weight=grad_weight,
+        grad_bias=grad_bias,
+    )  # fmt: skip
+    return grad_values, grad_weight, grad_bias

@@ -22,3 +22,8 @@ def widen(values: Tensor) -> Tensor:
 def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` inside an op. Autocast leaves a call with `out` alone."""
     return torch.matmul(a, b, out=native.empty(a, (*a.shape[:-1], b.shape[-1])))
+
+
+def exact_product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` for geometry, out of the reach of TF32 and autocast."""
+    return (a[..., None] * b[..., None, :, :]).sum(-2)

@@ -1,15 +1,17 @@
 """The rotation-invariant convolution: group, lift, pool, then one matrix product."""
 
-from torch import Tensor
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from ..groups import FEATURE_COUNTS, Axis, Geometry
-from ..layers import LiftLike
-from ..padding import lengths_of_queries
-from ..reference.riconv import convolve
+from ..geometries import Geometry
+from ..groups import Axis
+from ..padding import lengths_of_queries, zero_padding
 from . import checks
 from .bin_pool import bin_pool
 from .group import group
-from .lift_pool import lift_pool
+from .lift_pool import pool_with_lift
+from .precision import cast
 
 
 def riconv(
@@ -20,7 +22,7 @@ def riconv(
     bias: Tensor | None = None,
     *,
     k: int,
-    lift: LiftLike | None = None,
+    lift: nn.Module | None = None,
     axis: Axis = "center",
     center: Tensor | None = None,
     geometry: Geometry = "paper",
@@ -45,28 +47,30 @@ def riconv(
         geometry: "paper" (4 features), "principal" (12), or an ablation: "distances" (2),
             "angles" (2), "coordinates" (6, not invariant).
         frame: `[B, 3, 3]` for "principal"; the `principal_frame` of `points` by default.
-        lengths, query_lengths: `[B]`, how many of each padded cloud are real.
+        lengths, query_lengths: `[B]`, how many of each padded cloud are real. Queries that have
+            the points' shape, and are not `points` itself, need their own.
 
     Returns:
         `[B, M, C_out]` in the weight's dtype, and 0 for padded queries.
     """
+    checks.tensor("points", points, ("B", "N", 3))
     query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
-    points = checks.cloud("points", points)
-    checks.choice("geometry", geometry, FEATURE_COUNTS)
-    lifted = FEATURE_COUNTS[geometry] if lift is None else lift.output.linear.out_features
-    channels = 0
+    if (
+        lengths is not None
+        and query_lengths is None
+        and getattr(queries, "shape", 0) == points.shape
+        and points.shape[1] > 0
+    ):
+        raise ValueError(
+            "these queries have the shape of the padded points, so their padding could enter the "
+            "batch's statistics: pass query_lengths, which is `lengths` for a copy of the points"
+        )
     if features is not None:
         checks.tensor("features", features, (*points.shape[:2], "C_in"), points)
-        channels = features.shape[2]
     checks.tensor("weight", weight, ("C_out", "C_in + L", "bins"), points)
-    if weight.shape[1] != channels + lifted:
-        source = "the geometry, since there is no lift" if lift is None else "the lift"
-        raise ValueError(
-            f"weight must have shape [C_out, {channels + lifted}, bins], not {list(weight.shape)}: "
-            f"{channels} channels come from the features, and {lifted} from {source}"
-        )
     if bias is not None:
         checks.tensor("bias", bias, (weight.shape[0],), points)
+        bias = cast(bias, weight.dtype)
     groups = group(
         points,
         queries,
@@ -79,6 +83,19 @@ def riconv(
         lengths=lengths,
         query_lengths=query_lengths,
     )
-    pooled = [] if features is None else [bin_pool(features, groups)]
-    pooled.append(bin_pool(groups.features, groups) if lift is None else lift_pool(groups, lift))
-    return convolve(pooled, weight, bias, query_lengths)
+    if lift is not None:
+        pooled = pool_with_lift(groups, lift, features)
+    elif features is None:
+        pooled = bin_pool(groups.features, groups)
+    else:
+        pooled = torch.cat([bin_pool(features, groups), bin_pool(groups.features, groups)], 3)
+    if weight.shape[1] != pooled.shape[3]:
+        channels = 0 if features is None else features.shape[2]
+        source = "the geometry, since there is no lift" if lift is None else "the lift"
+        raise ValueError(
+            f"weight must have shape [C_out, {pooled.shape[3]}, bins], not {list(weight.shape)}: "
+            f"{channels} channels come from the features, and {pooled.shape[3] - channels} from "
+            f"{source}"
+        )
+    out = F.linear(cast(pooled, weight.dtype).flatten(2), weight.mT.flatten(1), bias)
+    return zero_padding(out, query_lengths)

@@ -1,7 +1,7 @@
 """Every op again in plain PyTorch, with the same signature.
 
-These are the tests' oracle, and what runs on devices that have no kernels. They check no arguments,
-take quadratic time, and can be differentiated to any order.
+These are the tests' oracle, and what runs on devices that have no kernels. They share no code
+with the ops, check no arguments, take quadratic time, and can be differentiated to any order.
 """
 
 from .bin_pool import bin_pool

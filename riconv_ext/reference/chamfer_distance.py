@@ -1,18 +1,14 @@
 """The Chamfer distance."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..padding import is_real, real_counts, zero_padding
 from .knn import knn
-
-Direction = Literal["both", "larger", "a_to_b"]
-Reduction = Literal["mean", "sum", "max", "none"]  # in the order of the kernels' enum
+from .padding import is_real, real_counts, zero_padding
 
 
 def chamfer_distance(
@@ -20,28 +16,13 @@ def chamfer_distance(
     b: Tensor,
     *,
     squared: bool = True,
-    direction: Direction = "both",
-    point_reduction: Reduction = "mean",
-    batch_reduction: Reduction = "mean",
+    direction: str = "both",
+    point_reduction: str = "mean",
+    batch_reduction: str = "mean",
     return_indices: bool = False,
     a_lengths: Tensor | None = None,
     b_lengths: Tensor | None = None,
 ) -> Any:
-    found = match(a, b, a_lengths, b_lengths, squared, direction, point_reduction, batch_reduction)
-    return select(found, direction, point_reduction, return_indices)
-
-
-def match(
-    a: Tensor,
-    b: Tensor,
-    a_lengths: Tensor | None,
-    b_lengths: Tensor | None,
-    squared: bool,
-    direction: str,
-    point_reduction: str,
-    batch_reduction: str,
-) -> tuple[Tensor, ...]:
-    """The reduced result, the distances from a and from b, and their indices."""
     usable = _is_usable(a, a_lengths) & _is_usable(b, b_lengths)
     sides = [_side(a, b, a_lengths, b_lengths, usable, squared, point_reduction)]
     if direction != "a_to_b":
@@ -51,7 +32,11 @@ def match(
     result = totals.amax(1) if direction == "larger" else totals.sum(1)
     if batch_reduction != "none":
         result = getattr(result, batch_reduction)()
-    return result, distances[0], distances[-1], indices[0], indices[-1]
+    if point_reduction == "none":
+        result = distances if len(sides) == 2 else distances[0]  # type: ignore[assignment]
+    if return_indices:
+        return result, indices if len(sides) == 2 else indices[0]
+    return result
 
 
 def _side(
@@ -81,14 +66,3 @@ def _side(
 def _is_usable(points: Tensor, lengths: Tensor | None) -> Tensor:
     finite = zero_padding(points, lengths).isfinite().flatten(1).all(1)
     return finite & (real_counts(points, lengths) > 0)
-
-
-def select(
-    found: Sequence[Tensor], direction: Direction, point_reduction: Reduction, return_indices: bool
-) -> Any:
-    """What `chamfer_distance` returns, from what `match` or the kernel found."""
-    result: Any = found[0]
-    if point_reduction == "none":
-        result = found[1] if direction == "a_to_b" else (found[1], found[2])
-    indices = found[3] if direction == "a_to_b" else (found[3], found[4])
-    return (result, indices) if return_indices else result

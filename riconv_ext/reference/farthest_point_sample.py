@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ..padding import is_real, real_counts
 from .gather import gather
+from .padding import is_real, real_counts
 
 
 def farthest_point_sample(

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from ..groups import Axis, Geometry, Groups
-from ..padding import lengths_of_queries, zero_padding
+from ..groups import Axis, Groups
 from .gather import gather
 from .knn import knn
+from .padding import lengths_of_queries, zero_padding
 from .principal_frame import centroid, exact_product, principal_frame
 
-NEGLIGIBLE = 1e-4  # under this share of a neighbourhood's radius, a length counts as zero
+NEGLIGIBLE = 1e-4  # under this fraction of a neighbourhood's radius, a length counts as zero
 
 
 def group(
@@ -22,7 +22,7 @@ def group(
     bins: int,
     axis: Axis = "center",
     center: Tensor | None = None,
-    geometry: Geometry = "paper",
+    geometry: str = "paper",
     frame: Tensor | None = None,
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
@@ -32,13 +32,13 @@ def group(
         center = centroid(points, lengths=lengths)
     if frame is None and geometry == "principal":
         frame = principal_frame(points, lengths=lengths)
-    groups = describe(
+    groups = _describe(
         queries, points, center, frame, query_lengths, lengths, k, bins, axis == "local"
     )
-    return choose_features(groups, geometry, queries, points, center)
+    return _choose_features(groups, geometry, queries, points, center)
 
 
-def describe(
+def _describe(
     queries: Tensor,
     points: Tensor,
     center: Tensor | None,
@@ -98,8 +98,8 @@ def describe(
     )
 
 
-def choose_features(
-    groups: Groups, geometry: Geometry, queries: Tensor, points: Tensor, center: Tensor | None
+def _choose_features(
+    groups: Groups, geometry: str, queries: Tensor, points: Tensor, center: Tensor | None
 ) -> Groups:
     """Swaps in the features of an ablation."""
     features, indices, offsets = groups

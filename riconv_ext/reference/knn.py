@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..padding import is_real, lengths_of_queries, real_counts, zero_padding
 from .gather import gather
+from .padding import is_real, lengths_of_queries, real_counts, zero_padding
 
 
 def knn(

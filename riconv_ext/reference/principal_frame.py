@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..padding import mean_over_points, zero_padding
+from .padding import mean_over_points, zero_padding
 
 
 def exact_product(a: Tensor, b: Tensor) -> Tensor:

@@ -1,14 +1,15 @@
 """The rotation-invariant convolution."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ..groups import Axis, Geometry
-from ..layers import LiftLike
-from ..padding import lengths_of_queries, zero_padding
+from ..groups import Axis
 from .bin_pool import bin_pool
 from .group import group
 from .lift_pool import lift_pool
+from .padding import lengths_of_queries, zero_padding
 
 
 def riconv(
@@ -19,10 +20,10 @@ def riconv(
     bias: Tensor | None = None,
     *,
     k: int,
-    lift: LiftLike | None = None,
+    lift: Any | None = None,
     axis: Axis = "center",
     center: Tensor | None = None,
-    geometry: Geometry = "paper",
+    geometry: str = "paper",
     frame: Tensor | None = None,
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
@@ -43,19 +44,6 @@ def riconv(
     groups = groups._replace(features=groups.features.to(weight.dtype))
     pooled = [] if features is None else [bin_pool(features, groups)]
     pooled.append(bin_pool(groups.features, groups) if lift is None else lift_pool(groups, lift))
-    return convolve(pooled, weight, bias, query_lengths)
-
-
-def convolve(
-    pooled: list[Tensor], weight: Tensor, bias: Tensor | None, lengths: Tensor | None
-) -> Tensor:
-    """Applies the weight to `[B, M, bins, C]` tensors, as if they were joined along C."""
-    batch, queries, bins, _ = pooled[0].shape
-    parts = weight.split([part.shape[3] for part in pooled], 1) if len(pooled) > 1 else (weight,)
-    out = None if bias is None else bias.to(dtype=weight.dtype)
-    for values, part in zip(pooled, parts, strict=True):
-        rows = values.to(dtype=weight.dtype).reshape(batch * queries, bins * values.shape[3])
-        matrix = part.mT.flatten(1).T
-        out = rows @ matrix if out is None else torch.addmm(out, rows, matrix)
-    assert out is not None
-    return zero_padding(out.view(batch, queries, weight.shape[0]), lengths)
+    channels = torch.cat([part.to(weight.dtype) for part in pooled], 3)
+    out = torch.einsum("bmsc,ocs->bmo", channels, weight)
+    return zero_padding(out if bias is None else out + bias.to(out.dtype), query_lengths)

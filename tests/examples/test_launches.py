@@ -69,5 +69,5 @@ def test_a_gpu_launch_gets_its_device_its_stream_and_scratch(monkeypatch):
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {1: 77}.get, raising=False)
     points = torch.rand(2, 50, 3)
     assert_close(rx.principal_frame(points.as_subclass(OnSecondGpu)), rx.principal_frame(points))
-    assert kernel.call_args.args[4:6] == (1, 77)
+    assert kernel.call_args.args[4] == 77
     assert (enter.call_args.args, leave.call_args.args) == ((1,), (0,))

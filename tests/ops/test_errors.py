@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 
@@ -34,8 +36,8 @@ HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
         (lambda: rx.gather(P, torch.zeros(3, 1).long()), ValueError, "indices has 3, the other 2"),
         (lambda: rx.gather(P.cfloat(), torch.zeros(2, 1).long()), TypeError, "a real dtype"),
         (lambda: rx.gather(P[..., 0], torch.zeros(2).long()), ValueError, r"values\[..., None\]"),
-        (lambda: rx.dense_max(P, torch.nn.Linear(3, 8)), TypeError, "nn.Dense, not Linear"),
-        (lambda: rx.norm_relu(P, torch.nn.LayerNorm(3)), TypeError, "not LayerNorm"),
+        (lambda: rx.dense_max(P, torch.relu), TypeError, "must be a torch.nn.Module"),
+        (lambda: rx.norm_relu(P, None), TypeError, "Module, not NoneType"),
         (lambda: rx.load_points("a.xyz", True), TypeError, "an int or None, not True"),
         (lambda: torch.func.hessian(rx.chamfer_distance)(P, P), NotImplementedError, "reference"),
         (lambda: rx.chamfer_distance(P, P, direction="b"), ValueError, "'both', 'larger'"),
@@ -80,7 +82,22 @@ def test_a_stale_build_says_how_to_rebuild(monkeypatch):
 
 @pytest.mark.skipif(not native.is_built("cuda"), reason="built without CUDA")
 def test_a_failed_launch_is_an_exception():
-    no_such_gpu, out = 999, torch.empty(2, 4, dtype=torch.int64)
-    context = False, False, False, 1, no_such_gpu, 0, None, None
+    class OnNoSuchGpu(torch.Tensor):
+        is_cpu = False
+
+        def get_device(self):
+            return 999
+
+    points = P.as_subclass(OnNoSuchGpu)
+    arguments = dict(points=points, frame=torch.empty(2, 3, 3), variances=torch.empty(2, 3))
     with pytest.raises(RuntimeError, match="CUDA error"):
-        native.back_end("cuda").farthest_point_sample(*context, 2, P, None, 31, 4, 0, None, out)
+        native.back_end("cuda").principal_frame(
+            points, arguments, False, 1, 0, lambda _, size: torch.empty(size), None
+        )
+
+
+def test_an_amd_gpu_runs_on_the_reference(monkeypatch):
+    on_gpu = mock.Mock(is_cpu=False, is_meta=False, is_cuda=True)
+    assert native.has_kernels(on_gpu)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert not native.has_kernels(on_gpu)

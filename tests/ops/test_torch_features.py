@@ -31,6 +31,7 @@ class AllOps(torch.nn.Module):
             out
             + rx.knn(queries, moved, 4, lengths=lengths)[0]
             + rx.chamfer_distance(moved, queries)
+            + rx.bin_pool(moved, rx.group(points, k=3, bins=1)).mean()
         )
 
 
@@ -53,6 +54,10 @@ def gradient(model, out):
     )
 
 
+def is_running(name):
+    return name.endswith(("mean", "variance"))
+
+
 def test_opcheck_on_every_registered_op(fast_device):
     calls = {}
 
@@ -68,17 +73,16 @@ def test_opcheck_on_every_registered_op(fast_device):
     registered = {
         name for name in torch._C._dispatch_get_all_op_names() if name.startswith("riconv_ext::")
     }
-    assert registered - {op.name() for op in calls} == {
-        "riconv_ext::sum_over_ranks",
-        "riconv_ext::sum_over_ranks_backward",
-    }
+    assert registered == {op.name() for op in calls}
     for op, args in calls.items():
-        wants_grad = not any(word in op.name() for word in ("backward", "track", "sample"))
+        wants_grad = not any(word in op.name() for word in ("backward", "sample"))
         args = [
-            x.detach().clone().requires_grad_(wants_grad and x.is_floating_point())
+            x.detach()
+            .clone()
+            .requires_grad_(wants_grad and x.is_floating_point() and not is_running(name))
             if torch.is_tensor(x)
             else x
-            for x in args
+            for x, name in zip(args, (each.name for each in op._schema.arguments), strict=True)
         ]
         torch.library.opcheck(op, args)
 

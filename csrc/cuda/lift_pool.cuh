@@ -1,0 +1,103 @@
+// The lift's maximum over one bin, on a warp.
+//
+// Channels run down a Matrix and the bin's rows across it, so a lane follows eight channels over a
+// quarter of the rows, and lanes meet only at the bin's end. The last row fills any spare columns,
+// which changes no maximum. The shift and ReLU commute with max, and are applied to the maxima
+// alone.
+#pragma once
+
+#include "cuda/lift_layers.cuh"
+
+namespace rx {
+
+template <class Variant>
+class LiftPooler {
+ public:
+  using T = typename Variant::T;
+
+  struct Shared {
+    typename HiddenLayer<Variant>::Shared hidden;
+    Folded<T, kLifted, kHidden> output;
+  };
+
+  __device__ LiftPooler(const Shared& layers, int width)
+      : hidden_(layers.hidden, width), output_(layers.output) {}
+
+  // Pools slots [from, to), whose features are feature_of(slot, f). The argmax is for kArgmax
+  // alone.
+  template <bool kArgmax, class FeatureOf>
+  __device__ void pool(int from, int to, FeatureOf feature_of, T* pooled, uint8_t* argmax) const {
+    Best best[kOutputBlocks];
+#pragma unroll
+    for (Best& each : best) each = {-infinity<T>(), from};
+    T faults = 0;
+    for (int first = from; first < to; first += kTileRows) {
+      const auto h = hidden_.by_row(hidden_.load(
+          [&](int r, int f) { return feature_of(min(first + r, to - 1), f); }, &faults));
+      if (to - first > kBlock)
+        take_rows<kArgmax, 2>(h, first, best);
+      else
+        take_rows<kArgmax, 1>(h, first, best);
+    }
+    const bool is_broken = ballot(faults != 0);
+
+    // Each exchange halves the channels that a lane follows, down to blocks lane % 4 and 4 after.
+    Best pairs[4], own[2];
+#pragma unroll
+    for (int n = 0; n < 4; ++n)
+      pairs[n] = meet<kArgmax>(best[n / 2 * 4 + n % 2], best[n / 2 * 4 + n % 2 + 2], 2);
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      own[n] = meet<kArgmax>(pairs[2 * n], pairs[2 * n + 1], 1);
+      const int c = kBlock * (4 * n + lane_id() % 4) + block_row();
+      // Only NaN outputs leave a maximum as it began.
+      const bool is_number = !is_broken && own[n].value > -infinity<T>();
+      const T top = from >= to  ? 0
+                    : is_number ? own[n].value + output_.shifts[c]
+                                : not_a_number<T>();
+      pooled[c] = relu(top);
+      if (kArgmax) argmax[c] = top <= 0 ? kNoSlot : own[n].slot;
+    }
+  }
+
+ private:
+  struct Best {
+    T value;
+    int slot;
+  };
+
+  template <bool kArgmax, int kBlocks>
+  __device__ void take_rows(const Matrix<T, 2, kUnitBlocks>& h, int first,
+                            Best (&best)[kOutputBlocks]) const {
+    const auto rows =
+        Matrix<T, kBlocks, kUnitBlocks>::from([&](int i, int j, int e) { return h.at[i][j][e]; });
+    const auto weights = Matrix<T, kOutputBlocks, kUnitBlocks>::from([&](int i, int j, int e) {
+      const T* row = output_.weights[kBlock * i + block_row()];
+      return reinterpret_cast<const Packed<T, 2>*>(row + kBlock * j + block_column(0))->at[e];
+    });
+    Matrix<T, kOutputBlocks, kBlocks> z{};
+    add_product<Variant::kTf32>(z, weights, rows);
+    z.for_each([&](int i, int j, int e, T value) {
+      if (kArgmax)
+        best[i].slot = value > best[i].value ? first + kBlock * j + block_column(e) : best[i].slot;
+      best[i].value = std::fmax(best[i].value, value);
+    });
+  }
+
+  // Lanes without `bit` end with both lanes' best of `low`, and those with it of `high`.
+  template <bool kArgmax>
+  static __device__ Best meet(Best low, Best high, int bit) {
+    const bool is_high = lane_id() & bit;
+    const Best kept = is_high ? high : low, sent = is_high ? low : high;
+    const T value = from_partner(sent.value, bit);
+    if (!kArgmax) return {std::fmax(kept.value, value), 0};
+    const int slot = from_partner(sent.slot, bit);
+    const bool loses = (value > kept.value) | ((value == kept.value) & (slot < kept.slot));
+    return {std::fmax(kept.value, value), loses ? slot : kept.slot};
+  }
+
+  HiddenLayer<Variant> hidden_;
+  const Folded<T, kLifted, kHidden>& output_;
+};
+
+}  // namespace rx

@@ -1,0 +1,68 @@
+"""Every private name of torch's that we use. docs/architecture.md says what each one saves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C._functorch import unwrap_if_dead
+from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
+from torch.nn.modules import module as every_module
+
+__all__ = ["unwrap_if_dead"]
+
+device_guard = torch.cuda._DeviceGuard
+
+
+def current_stream(device: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
+def holds_values(tensor: Tensor) -> bool:
+    """False for the stand-ins that tracing runs an op on, to learn its outputs' shapes."""
+    return not (tensor.is_meta or type(tensor) is FakeTensor)
+
+
+def is_watched() -> bool:
+    """Whether a mode, a transform, a tracer or the profiler expects to see each op."""
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+        or forward_ad._current_level >= 0
+    )
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`Function.apply` without its Python, which only looks for transforms."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
+
+
+def is_intercepted(module: nn.Module) -> bool:
+    """Whether calling the module does more than its class's `forward`."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_backward_hooks
+        or every_module._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def child(module: nn.Module, name: str) -> Any:
+    """`getattr`, without the failed lookup that comes first. So are the next two."""
+    return module._modules[name] if name in module._modules else getattr(module, name)
+
+
+def parameter(module: nn.Module, name: str) -> Any:
+    return module._parameters[name] if name in module._parameters else getattr(module, name)
+
+
+def buffer(module: nn.Module, name: str) -> Any:
+    return module._buffers[name] if name in module._buffers else getattr(module, name)
