@@ -1,39 +1,18 @@
 """Every op and model behaves like one of torch's own."""
 
 import copy
+import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from every_op import AllOps, recorded_calls, registered_ops
 from support import MODELS, assert_close, flatten, surface
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import riconv_ext as rx
-
-
-class AllOps(torch.nn.Module):
-    """The ops that no model differentiates, on a ragged batch."""
-
-    def __init__(self):
-        super().__init__()
-        self.shift = torch.nn.Parameter(torch.randn(3) / 10)
-        self.layer = rx.nn.RIConv(3, 4, 5, 2, geometry="principal")
-
-    def forward(self, points):
-        lengths = 12 + torch.arange(points.shape[0], device=points.device)
-        moved = points * (1 + self.shift)
-        queries = rx.gather(moved, rx.farthest_point_sample(points, 6, lengths=lengths))
-        out = self.layer(moved, moved, queries, lengths=lengths)
-        return (
-            out
-            + rx.knn(queries, moved, 4, lengths=lengths)[0]
-            + rx.chamfer_distance(moved, queries)
-            + rx.bin_pool(moved, rx.group(points, k=3, bins=1)).mean()
-        )
-
 
 BUILDERS = dict(MODELS, ops=AllOps)
 
@@ -59,22 +38,9 @@ def is_running(name):
 
 
 def test_opcheck_on_every_registered_op(fast_device):
-    calls = {}
-
-    class Record(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args, kwargs=None):
-            if op.namespace == "riconv_ext":
-                calls[op] = args
-            return op(*args, **(kwargs or {}))
-
-    with Record():
-        for build in AllOps, MODELS["paper"]:
-            build().to(fast_device)(surface(2, 14, torch.float32).to(fast_device)).sum().backward()
-    registered = {
-        name for name in torch._C._dispatch_get_all_op_names() if name.startswith("riconv_ext::")
-    }
-    assert registered == {op.name() for op in calls}
-    for op, args in calls.items():
+    calls = recorded_calls(fast_device)
+    assert sorted(calls) == registered_ops()
+    for op, args in calls.values():
         wants_grad = not any(word in op.name() for word in ("backward", "sample"))
         args = [
             x.detach()
@@ -127,6 +93,14 @@ def test_export(model, points):
     exported = torch.export.export(model.eval(), (points,)).module()
     other = points.flip(0) * 0.9
     assert_close(exported(other), model(other))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_jit_trace(model, points):
+    torch.jit.save(torch.jit.trace(model.eval(), points, check_trace=False), file := io.BytesIO())
+    traced, other = torch.jit.load(io.BytesIO(file.getvalue())), points.flip(0) * 0.9
+    assert_close(traced(other), model(other))
+    assert_close(gradient(traced, traced(other)), gradient(model, model(other)), 1e-3)
 
 
 def test_func_grad(model, points):

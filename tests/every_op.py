@@ -1,0 +1,50 @@
+"""One call of every registered op. A new op must be reached from here."""
+
+import torch
+from support import MODELS, surface
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import riconv_ext as rx
+
+
+class AllOps(torch.nn.Module):
+    """The ops that no model differentiates, on a ragged batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.nn.Parameter(torch.randn(3) / 10)
+        self.layer = rx.nn.RIConv(3, 4, 5, 2, geometry="principal")
+
+    def forward(self, points):
+        lengths = 12 + torch.arange(points.shape[0], device=points.device)
+        moved = points * (1 + self.shift)
+        queries = rx.gather(moved, rx.farthest_point_sample(points, 6, lengths=lengths))
+        out = self.layer(moved, moved, queries, lengths=lengths)
+        return (
+            out
+            + rx.knn(queries, moved, 4, lengths=lengths)[0]
+            + rx.chamfer_distance(moved, queries)
+            + rx.bin_pool(moved, rx.group(points, k=3, bins=1)).mean()
+        )
+
+
+def registered_ops():
+    names = (name.split("::") for name in torch._C._dispatch_get_all_op_names())
+    return sorted(name for space, name in names if space == "riconv_ext")
+
+
+def recorded_calls(device):
+    """Each op's name, with the op and the arguments of one call."""
+    calls = {}
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args, kwargs=None):
+            if op.namespace == "riconv_ext":
+                copies = [x.detach().clone() if torch.is_tensor(x) else x for x in args]
+                calls[op.name().split("::")[1]] = op, copies
+            return op(*args, **(kwargs or {}))
+
+    with Record():
+        for build in MODELS["paper"], AllOps:
+            build().to(device)(surface(2, 14, torch.float32).to(device)).sum().backward()
+    return calls
