@@ -41,3 +41,8 @@ def mean_over_points(rows: Tensor, lengths: Tensor | None) -> Tensor:
     if lengths is None and rows.shape[1] > 0:
         return rows.mean(1)
     return zero_padding(rows, lengths).sum(1) / real_counts(rows, lengths).clamp(min=1)[:, None]
+
+
+def at_most(count: int, size: int) -> int:
+    """The smaller, for a tensor's size that `torch.compile` or `torch.jit.trace` may follow."""
+    return size.clamp(max=count) if isinstance(size, Tensor) else torch.sym_min(count, size)

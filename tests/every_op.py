@@ -14,16 +14,18 @@ class AllOps(torch.nn.Module):
         super().__init__()
         self.shift = torch.nn.Parameter(torch.randn(3) / 10)
         self.layer = rx.nn.RIConv(3, 4, 5, 2, geometry="principal")
+        self.dense = rx.nn.Dense(3, 4)
 
     def forward(self, points):
         lengths = 12 + torch.arange(points.shape[0], device=points.device)
         moved = points * (1 + self.shift)
         queries = rx.gather(moved, rx.farthest_point_sample(points, 6, lengths=lengths))
-        out = self.layer(moved, moved, queries, lengths=lengths)
+        out = self.layer(moved, moved, queries, lengths=lengths, query_lengths=lengths - 7)
         return (
             out
             + rx.knn(queries, moved, 4, lengths=lengths)[0]
             + rx.chamfer_distance(moved, queries)
+            + rx.dense_max(moved, self.dense, lengths=lengths)[:, None]
             + rx.bin_pool(moved, rx.group(points, k=3, bins=1)).mean()
         )
 

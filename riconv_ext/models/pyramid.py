@@ -13,7 +13,7 @@ from ..ops import checks
 from ..ops.farthest_point_sample import farthest_point_sample
 from ..ops.gather import gather
 from ..ops.principal_frame import centroid, principal_frame
-from ..padding import is_real, real_counts
+from ..padding import at_most, is_real, real_counts
 
 
 class Stage(NamedTuple):
@@ -58,7 +58,7 @@ class Pyramid:
         else:
             spread = (points - self.center[:, None]).square().sum(2)
             start = torch.where(is_real(points, lengths), spread, -1).argmax(1)
-        count = torch.sym_min(samples, points.shape[1])
+        count = at_most(samples, points.shape[1])
         picks = farthest_point_sample(points, count, start=start, lengths=lengths)
         self.sample = gather(points, picks)
 

@@ -76,6 +76,7 @@ def _bin_pool(values: Tensor, indices: Tensor | None, offsets: Tensor) -> tuple[
 def bin_pool_backward(argmax: Tensor, grad_pooled: Tensor, clouds: int, size: int) -> Tensor:
     """The values' channels are the first of `grad_pooled`'s."""
     batch, queries, bins, channels = argmax.shape
+    checks.tensor("grad_pooled", grad_pooled, (batch, queries, bins, "C"))
     cells = batch * queries * bins // torch.sym_max(clouds, 1)
     grad = native.empty(grad_pooled, (clouds, size, channels))
     native.launch(

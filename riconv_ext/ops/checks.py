@@ -21,7 +21,7 @@ def tensor(
     shape: tuple[int | str, ...],
     like: Tensor | None = None,
     *,
-    kind: Literal["floating-point", "integer", "real"] = "floating-point",
+    kind: Literal["floating-point", "integer", "int64", "real"] = "floating-point",
 ) -> None:
     """In `shape`, a number must match and a letter stands for any size."""
     if not isinstance(value, Tensor):
@@ -36,10 +36,12 @@ def tensor(
         raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}{hint}")
     if kind == "floating-point":
         suits = value.is_floating_point()
+    elif kind == "real":
+        suits = not value.is_complex()
     else:
-        suits = value.dtype in _INTEGERS if kind == "integer" else not value.is_complex()
+        suits = value.dtype == torch.int64 or (kind == "integer" and value.dtype in _INTEGERS)
     if not suits:
-        article = "an" if kind == "integer" else "a"
+        article = "an" if kind.startswith("int") else "a"
         raise TypeError(f"{name} must have {article} {kind} dtype, not {value.dtype}")
     if like is not None and value.device != like.device:
         raise ValueError(f"{name} must be on {like.device}, like the others, not {value.device}")
@@ -52,6 +54,14 @@ def _fits(actual: tuple[int, ...], shape: tuple[int | str, ...]) -> bool:
         if type(wanted) is not str and actual[axis] != wanted:
             return False
     return True
+
+
+def alike(like: Tensor, **expected: tuple[Tensor, tuple[int, ...]]) -> None:
+    """For an op whose tensors go to torch, which might broadcast or convert a wrong one."""
+    for name, (value, shape) in expected.items():
+        tensor(name, value, shape, like)
+        if value.dtype != like.dtype:
+            raise TypeError(f"{name} must be {like.dtype}, like the others, not {value.dtype}")
 
 
 def same_batch(name: str, batch: int, like: Tensor) -> None:

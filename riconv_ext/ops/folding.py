@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import native
+from . import checks
 from .precision import cast, product
 from .registry import op, saved_tensors
 from .slabs import slabs
@@ -23,6 +24,14 @@ def folding(
     w1 is `[W, D]`, w2 `[W, W]`, b2 `[W]` and w3 `[3, W]`. `from_code` sets the precision.
     """
     return _folding(from_code, *(cast(x, from_code.dtype) for x in (grid, w1, w2, b2, w3)))[0]
+
+
+def _check(from_code: Tensor, grid: Tensor, w1: Tensor, w2: Tensor, w3: Tensor) -> None:
+    (batch, _, dimensions), width = grid.shape, w2.shape[0]
+    checks.alike(
+        grid, from_code=(from_code, (batch, width)), w1=(w1, (width, dimensions)),
+        w2=(w2, (width, width)), w3=(w3, (3, width)),
+    )  # fmt: skip
 
 
 def _first_layer(from_code: Tensor, grid: Tensor, w1: Tensor) -> Tensor:
@@ -41,6 +50,9 @@ def _folding_backward(
     second: Tensor,
     grad_points: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    _check(from_code, grid, w1, w2, w3)
+    rows = grid.shape[:2]
+    checks.alike(grid, second=(second, (*rows, w2.shape[0])), grad_points=(grad_points, (*rows, 3)))
     grad_from_code, grad_grid = torch.empty_like(from_code), torch.empty_like(grid)
     grad_w1, grad_w2, grad_b2, grad_w3 = map(torch.zeros_like, (w1, w2, w2[0], w3))
     through_relu = torch.ops.aten.threshold_backward.grad_input
@@ -74,6 +86,8 @@ def _backward(ctx: Any, grad_points: Tensor, _: None) -> tuple[Tensor, ...]:
 def _folding(
     from_code: Tensor, grid: Tensor, w1: Tensor, w2: Tensor, b2: Tensor, w3: Tensor
 ) -> tuple[Tensor, Tensor]:
+    _check(from_code, grid, w1, w2, w3)
+    checks.alike(grid, b2=(b2, w2.shape[:1]))
     batch, size, _ = grid.shape
     points = grid.new_empty(batch, size, w3.shape[0])
     second = native.empty(grid, (batch, size, w2.shape[0]))

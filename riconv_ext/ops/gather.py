@@ -41,6 +41,7 @@ def _gather(values: Tensor, indices: Tensor) -> Tensor:
 
 @op()
 def _gather_backward(indices: Tensor, grad_rows: Tensor, size: int) -> Tensor:
+    checks.tensor("grad_rows", grad_rows, (*indices.shape, "C"))
     grad = native.empty(grad_rows, (indices.shape[0], size, grad_rows.shape[-1]))
     native.launch(
         "gather_backward", grad,

@@ -36,6 +36,13 @@ def principal_frame(points: Tensor, *, lengths: Tensor | None = None) -> Tensor:
 def _principal_frame_backward(
     points: Tensor, lengths: Tensor | None, frame: Tensor, variances: Tensor, grad_frame: Tensor
 ) -> Tensor:
+    batch, _, _ = points.shape
+    axes = batch, 3, 3
+    checks.alike(
+        points, frame=(frame, axes), grad_frame=(grad_frame, axes), variances=(variances, axes[:2])
+    )
+    if lengths is not None:
+        checks.tensor("lengths", lengths, (batch,), points, kind="int64")
     gaps = variances[:, :, None] - variances[:, None]
     distinct = gaps.abs() > 100 * torch.finfo(gaps.dtype).eps * variances[:, :1, None]
     spins = torch.where(distinct, exact_product(grad_frame, frame.mT) / gaps, 0)
