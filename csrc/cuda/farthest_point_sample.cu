@@ -26,7 +26,7 @@ void farthest_point_sample(const Context& context, const FarthestPointSample<T>&
     return;
   }
   const Tree<T> tree = Tree<T>::build(context, args.batch, args.points);
-  const int64_t tiles = args.batch * tree.tiles;
+  const int64_t tiles = tree.slots() / kWarp;
   const SampledTree<T> all{tree, context.scratch<T>(tiles * kWarp),
                            context.scratch<Farthest<T>>(tiles)};
   launch(context, start_tiles<T>, ceil_div(tiles, 4), 4 * kWarp, args, all);

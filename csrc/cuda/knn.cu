@@ -1,20 +1,27 @@
 // k nearest neighbours: search.cuh finds them, and this writes them out.
 #include "cuda/search.cuh"
+#include "kernels/knn.h"
 
 namespace rx {
 namespace {
 
 template <class T>
 struct KnnWriter {
-  Knn<T> args;
+  static constexpr Wanted kWanted = Wanted::kNearestByDistance;
 
-  __device__ void operator()(int64_t b, int64_t q, const Candidates<T>& found) const {
-    const Search<T>& search = args.search;
-    const int64_t first = (b * search.queries.size + q) * search.k;
-    const T spare = q < search.queries.length(b) ? infinity<T>() : 0;
-    for (int j = lane_id(); j < search.k; j += kWarp) {
-      args.distances[first + j] = j < found.size ? bit_cast<T>(found.entries[j].key) : spare;
-      args.indices[first + j] = j < found.size ? int64_t{found.entries[j].index} : -1;
+  int k;
+  T* distances;
+  int64_t* indices;
+
+  template <class PointOf>
+  __device__ void operator()(const Query<T>& query, const Candidates<T>& found, PointOf) const {
+    const T spare = query.is_real ? infinity<T>() : 0;
+    T* own_distances = distances + query.row * uint32_t(k);
+    int64_t* own_indices = indices + query.row * uint32_t(k);
+#pragma unroll 1
+    for (int j = lane_id(); j < k; j += kWarp) {
+      own_distances[j] = j < found.size ? bit_cast<T>(found.keys[j]) : spare;
+      own_indices[j] = j < found.size ? int64_t{found.indices[j]} : -1;
     }
   }
 };
@@ -23,7 +30,8 @@ struct KnnWriter {
 
 template <class T>
 void knn(const Context& context, const Knn<T>& args) {
-  search_neighbors(context, args.search, KnnWriter<T>{args});
+  search_neighbors(context, args.search,
+                   KnnWriter<T>{int(args.search.k), args.distances, args.indices});
 }
 RX_INSTANTIATE(knn, Knn)
 

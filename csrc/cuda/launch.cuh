@@ -40,7 +40,9 @@ void launch(const Context& context, void (*kernel)(Parameters...), int64_t block
   if (blocks > INT32_MAX)
     throw std::length_error("riconv_ext: the input is too large for one launch");
   cudaLaunchConfig_t config{};
-  config.gridDim = unsigned(blocks), config.blockDim = threads, config.stream = stream_of(context);
+  config.gridDim = unsigned(blocks);
+  config.blockDim = threads;
+  config.stream = stream_of(context);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -41,23 +41,27 @@ struct alignas(16) Farthest {
 template <class T>
 struct SampledTree {
   Tree<T> tree;
-  T* distances;           // [batch, tiles, 32]
-  Farthest<T>* farthest;  // [batch, tiles]
+  T* distances;           // one for each of its slots
+  Farthest<T>* farthest;  // and for each of its tiles
 };
 
 // A thread a slot of the tree: the distances to the first sample.
 template <class T>
 __global__ void start_tiles(FarthestPointSample<T> args, SampledTree<T> all) {
-  const int64_t tile = thread_number() / kWarp, b = tile / all.tree.tiles;
+  const int64_t job = thread_number() / kWarp,
+                b = cloud_of_tile(args.points, job, args.batch, kWarp);
   if (b >= args.batch) return;
+  const int64_t tile = job - first_tile(args.points, b, kWarp);
+  if (tile * kWarp >= args.points.length(b)) return;
+  const int64_t slot = all.tree.first_slot(b) + tile * kWarp + lane_id();
   const Sampling<T> cloud(args, b);
-  const IndexedPoint<T> own = all.tree.point(b, (tile - b * all.tree.tiles) * kWarp + lane_id());
+  const IndexedPoint<T> own = all.tree.points[slot];
   T distance = kTaken;
   if (own.index != kNoIndex && own.index != uint32_t(cloud.first))
     distance = std::fmin(infinity<T>(), squared_distance(own.point, cloud.point(cloud.first)));
-  all.distances[thread_number()] = distance;
+  all.distances[slot] = distance;
   const Farthest<T> farthest = Farthest<T>::of(distance, own.index).across_warp();
-  if (lane_id() == 0) all.farthest[tile] = farthest;
+  if (lane_id() == 0) all.farthest[slot / kWarp] = farthest;
 }
 
 constexpr int kTilesAtOnce = 4;
@@ -71,10 +75,10 @@ struct Tiles {
   Farthest<T>* farthest;
 
   __device__ Tiles(const SampledTree<T>& all, int64_t b)
-      : points(all.tree.points + b * all.tree.tiles * kWarp),
-        bounds(all.tree.bounds + b * all.tree.stride),
-        distances(all.distances + b * all.tree.tiles * kWarp),
-        farthest(all.farthest + b * all.tree.tiles) {}
+      : points(all.tree.of(b).points),
+        bounds(all.tree.of(b).bounds),
+        distances(all.distances + all.tree.first_slot(b)),
+        farthest(all.farthest + all.tree.first_slot(b) / kWarp) {}
 
   // Updates tile first + lane for each lane in `stale`, several at a time so that loads overlap.
   // Such a lane's `mine` is updated too.

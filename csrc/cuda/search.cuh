@@ -1,165 +1,240 @@
-// Neighbour search, for knn and group: a warp a query, handing its sorted neighbours to a Writer.
+// Neighbour search, for knn, group and ball queries: a warp a query, handing its neighbours to a
+// Writer.
 //
-// A small float cloud sits in shared memory and its distances in registers. The warp guesses a
-// radius that admits a little over k points, compacts those, and sorts only them. Any other cloud
-// streams past a list that is cut back to the best k whenever it fills: all of it, or through the
-// Tree only the tiles that can matter.
+// A small float cloud is scanned in shared memory. A large one is searched through the Tree, which
+// offers only the tiles that can matter. Either way the warp gathers a little more than it needs,
+// and then selects.
+//
+// A Writer has `static constexpr Wanted kWanted`, and is called on a whole warp for every query,
+// padded ones too, as write(query, found, point_of). `found` are the Candidates, whose keys it may
+// change, and point_of(index) is the quickest way to one's coordinates.
 #pragma once
 
-#include "cuda/candidates.cuh"
-#include "kernels.h"
+#include "cuda/staged_cloud.cuh"
+#include "kernels/cloud.h"
 
 namespace rx {
 
-constexpr int kSearchWarps = 8, kListRoom = 128;
+enum class Wanted {
+  kNearestByDistance,
+  kNearestByIndex,  // the same points, and cheaper. No sum over them depends on the method
+};
 
-// The room that stream_nearest needs, and the size at which it cuts its list.
-RX_HOST_DEVICE int64_t cut_size(int64_t k) { return k + max<int64_t>(k / 2, 16); }
-RX_HOST_DEVICE int64_t list_room(int64_t k) { return cut_size(k) + kWarp; }
+template <class T>
+struct Query {
+  int64_t b, row;  // the row counts through the batch
+  Vec3<T> point;
+  bool is_real;
+};
 
-// source(bound, visit) offers entries to visit, and may skip those that are not before bound.
-template <class T, class Source>
-__device__ void stream_nearest(Candidates<T>& found, int k, Source source) {
-  Entry<T> bound = Entry<T>::last();
-  int64_t limit = k;  // take a bound as soon as there is one
-  source(bound, [&](Entry<T> entry) {
-    found.append(entry, entry < bound);
-    if (found.size < limit) return;
-    found.partial_sort(k);
-    bound = found.entries[k - 1], limit = cut_size(k);
-  });
+constexpr int kScanWarps = 16, kTreeSearchWarps = 4, kListRoom = 160, kMostInSharedList = 112;
+
+template <class T>
+struct alignas(16) SharedList {
+  Key<T> keys[kListRoom];
+  uint32_t indices[kListRoom];
+};
+
+// One cloud's part of a Search.
+template <class T>
+struct CloudSearch {
+  int64_t b, first_query;
+  const T *queries, *points;
+  uint32_t asked, size;
+  int k;
+
+  __device__ CloudSearch(const Search<T>& search, int64_t b)
+      : b(b),
+        first_query(uniform(first_row(search.queries, b))),
+        queries(search.queries.xyz + 3 * first_query),
+        points(search.points.xyz + 3 * uniform(first_row(search.points, b))),
+        asked(uniform<uint32_t>(search.queries.length(b))),
+        size(uniform<uint32_t>(search.points.length(b))),
+        k(uniform<int>(min<int64_t>(search.k, size))) {}
+
+  __device__ Query<T> query(uint32_t q) const {
+    return {b, first_query + q, q < asked ? load_point(queries + 3 * uint64_t{q}, 0) : Vec3<T>{},
+            q < asked};
+  }
+};
+
+// Leaves exactly the neighbours, in the wanted order.
+template <Wanted kWanted, bool kListedByIndex, class T>
+__device__ void finish(Nearest<T>& best) {
+  constexpr bool kByIndex = kWanted != Wanted::kNearestByDistance;
+  Candidates<T>& found = best.found;
+  // Sorting costs by the warpful, and drops a few more for nothing.
+  const int slack = kByIndex ? 0 : -best.k & (kWarp - 1);
+  if (found.size > (kByIndex ? best.k : max(best.k + slack, 2 * kWarp)))
+    found.select(best.k, slack);
+  if (!kByIndex || !kListedByIndex) found.template sort<kByIndex>();
+  found.size = min(found.size, best.k);
+  warp_sync();
 }
 
-// Fills `found` with at least the k nearest, unless too many points tie for the last places.
-template <int kEach>
-__device__ bool collect_within_radius(const float4* cloud, Vec3<float> query, int k, int size,
-                                      Candidates<float>& found) {
-  uint32_t keys[kEach], nearest = kNanKey<float>;
-#pragma unroll
-  for (int j = 0; j < kEach; ++j) {
-    const float4 p = cloud[j * kWarp + lane_id()];
-    keys[j] = distance_key(squared_distance(Vec3<float>{p.x, p.y, p.z}, query));
-    nearest = min(nearest, keys[j]);
-  }
-  const int most = min<int>(round_up(k + 16, kWarp), kListRoom);
-  const float wanted = 0.5f * (k + most);
-  // On a surface the count grows as the squared radius, and a lane's nearest is about the 32nd.
-  float guess = warp_sum(bit_cast<float>(nearest)) * wanted / (kWarp * kWarp);
-  if (size <= most) guess = infinity<float>();
-  uint32_t low = 0, high = kNanKey<float>;  // too few keys are below `low`, too many below `high`
-  for (int round = 0; high - low > 1; ++round) {
-    uint32_t limit = bit_cast<uint32_t>(guess);
-    if (round >= 4 || limit <= low || limit >= high) limit = low + (high - low) / 2;
-    int mine = 0;
-#pragma unroll
-    for (int j = 0; j < kEach; ++j) mine += keys[j] < limit;
-    const int count = warp_sum(mine);
-    if (count >= k && count <= most) {
-      Entry<float>* to = found.entries + warp_sum_before(mine);
-#pragma unroll
-      for (int j = 0; j < kEach; ++j)
-        if (keys[j] < limit) *to++ = {uint32_t(j * kWarp + lane_id()), keys[j]};
-      found.size = count;
-      return true;
+template <class Writer>
+__global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(Search<float> search,
+                                                                      int rows_a_block,
+                                                                      Writer write) {
+  constexpr bool kByIndex = Writer::kWanted != Wanted::kNearestByDistance;
+  constexpr uint32_t kCapacity = StagedCloud::kCapacity, kChunk = StagedCloud::kChunk;
+  __shared__ StagedCloud cloud;
+  __shared__ SharedList<float> lists[kScanWarps];
+  const int warp = uniform(warp_id());
+  const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
+    const CloudSearch<float> own(search, b);
+    const bool fits = own.size <= kCapacity;
+    if (fits) cloud.load(own.points, 0, own.size);
+    // A larger cloud is copied again for each round of queries, so idle warps stay to help.
+    const uint32_t rounds_end = fits ? end : end + warp;
+    for (uint32_t q = begin + warp; q < rounds_end; q += kScanWarps) {
+      const Query<float> query = own.query(q);
+      SharedList<float>& list = lists[warp];
+      Nearest<float> best{
+          {list.keys, list.indices}, own.k, kListRoom, Entry<float>::after(kNanKey<float>)};
+      bool is_staged = fits;  // all that is listed
+      for (uint32_t first = 0; first < own.size; first += kChunk) {
+        if (!fits && first % kCapacity == 0) cloud.load(own.points, first, own.size);
+        if (q >= end || !query.is_real) continue;
+        if (best.found.size >= best.cut_at) best.cut();
+        const uint32_t count = min(own.size - first, kChunk);
+        if (is_finite(query.point) &&
+            StagedChunk(cloud, first, count, query.point).template add_nearest<kByIndex>(best))
+          continue;
+        is_staged = false;
+        scan_points(own.points, first, first + count, query.point, ByDistance<float>{},
+                    [&](Entry<float> entry) { best.offer(entry); });
+      }
+      if (q >= end) break;
+      finish<Writer::kWanted, true>(best);
+      write(query, best.found,
+            [&](uint32_t i) { return is_staged ? cloud.point(i) : load_point(own.points, i); });
+      warp_sync();
     }
-    (count < k ? low : high) = limit;
-    guess = bit_cast<float>(limit) * wanted / max(count, 1);
-  }
-  return false;
+  };
+  for_each_cloud_of_block(search.batch, search.queries, blockIdx.x, rows_a_block, search_cloud);
 }
 
-template <int kEach, class Writer>
-__global__ __launch_bounds__(kSearchWarps* kWarp,
-                             kEach > 32 ? 1 : 2) void search_in_registers(Search<float> search,
-                                                                          int blocks_per_cloud,
-                                                                          Writer write) {
-  __shared__ float4 cloud[kEach * kWarp];
-  __shared__ Entry<float> lists[kSearchWarps][kListRoom];
-  const int64_t b = blockIdx.x / blocks_per_cloud, asked = search.queries.length(b);
-  const int size = search.points.length(b), k = min<int64_t>(search.k, size);
-  for (int i = threadIdx.x; i < kEach * kWarp; i += kSearchWarps * kWarp) {
-    const Vec3<float> p =
-        i < size ? search.points.point(b, i) : Vec3<float>{not_a_number<float>(), 0, 0};
-    cloud[i] = {p.x, p.y, p.z, 0};
-  }
-  __syncthreads();
-  for (int64_t q = blockIdx.x % blocks_per_cloud * kSearchWarps + warp_id();
-       q < search.queries.size; q += blocks_per_cloud * kSearchWarps) {
-    Candidates<float> found{lists[warp_id()]};
-    if (q < asked && k > 0) {
-      const Vec3<float> query = search.queries.point(b, q);
-      if (!collect_within_radius<kEach>(cloud, query, k, size, found))
-        stream_nearest(
-            found, k, [&](const auto&, auto visit) { scan_cloud(search.points, b, query, visit); });
-      found.partial_sort(k);
-    }
-    write(b, q, found);
-    warp_sync();
-  }
-}
+// The warps' lists where k is too large for shared memory.
+template <class T>
+struct LongLists {
+  Key<T>* keys;
+  uint32_t* indices;
+  int64_t room;
+};
 
-// With `in_tree_order` the queries are the tree's own points, and neighbouring warps share its
-// tiles.
-template <class T, bool kIndexed, class Writer>
-__global__ __launch_bounds__(kSearchWarps* kWarp, sizeof(T) == 4 ? 3 : 2) void search_by_streaming(
-    Search<T> search, Tree<T> tree, bool in_tree_order, Entry<T>* long_lists, int64_t room,
+// The kernel for large float clouds, and with kGeneral for all else: it can do without a tree, and
+// have long lists. `order` is a tree of the queries, or has no points. In its order a warp's
+// queries are close together, so they share tiles, and each one's neighbours give the next a bound.
+template <class T, bool kGeneral, class Writer>
+__global__ __launch_bounds__(kTreeSearchWarps* kWarp, kGeneral ? 4 : 8) void search_streaming(
+    Search<T> search, Tree<T> tree, Tree<T> order, LongLists<T> long_lists, int rows_a_block,
     Writer write) {
-  __shared__ Entry<T> lists[kSearchWarps][kListRoom];
-  __shared__ typename Tree<T>::Path paths[kIndexed ? kSearchWarps : 1];
-  const int64_t warp = thread_number() / kWarp, queries = search.queries.size;
-  for (int64_t row = warp; row < search.batch * queries; row += int64_t{gridDim.x} * kSearchWarps) {
-    const int64_t b = row / queries, size = search.points.length(b);
-    const int k = min(search.k, size);
-    int64_t q = row - b * queries;
-    if (kIndexed && in_tree_order && q < size) q = tree.point(b, q).index;
-    Candidates<T> found{long_lists ? long_lists + warp * room : lists[warp_id()]};
-    if (q < search.queries.length(b) && k > 0) {
-      const Vec3<T> query = search.queries.point(b, q);
-      stream_nearest(found, k, [&](const Entry<T>& bound, auto visit) {
-        if constexpr (kIndexed)
-          tree.search(b, query, bound, paths[warp_id()], visit);
-        else
-          scan_cloud(search.points, b, query, visit);
-      });
-      found.partial_sort(k);
-    }
-    write(b, q, found);
-    warp_sync();
+  __shared__ SharedList<T> lists[kTreeSearchWarps];
+  __shared__ typename CloudTree<T>::Path paths[kTreeSearchWarps];
+  const int warp = uniform(warp_id());
+  Candidates<T> empty{lists[warp].keys, lists[warp].indices};
+  int room = kListRoom;
+  if (kGeneral && long_lists.keys) {
+    room = long_lists.room;
+    const int64_t start = (int64_t{blockIdx.x} * kTreeSearchWarps + warp) * room;
+    empty = {long_lists.keys + start, long_lists.indices + start};
   }
+  const bool has_tree = !kGeneral || tree.points;
+  const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
+    const CloudSearch<T> own(search, b);
+    const CloudTree<T> boxes = tree.of(b);
+    const auto top = boxes.top();
+    const IndexedPoint<T>* sorted = order.points ? order.of(b).points : nullptr;
+    const uint32_t count = uniform<uint32_t>(order.points ? order.cloud.length(b) : 0);
+    const uint32_t in_order = count <= span_of(search.queries, b) ? count : 0;
+    const uint32_t run = (end - begin + kTreeSearchWarps - 1) / kTreeSearchWarps;
+    int known = 0;  // of the last query's neighbours
+    for (uint32_t q = begin + warp * run; q < min(begin + (warp + 1) * run, end); ++q) {
+      const Query<T> query = own.query(q < in_order ? sorted[q].index : q);
+      Nearest<T> best{empty, own.k, room, Entry<T>::after(kNanKey<T>)};
+      const auto point_of = [&](uint32_t i) { return load_point(own.points, i); };
+      const auto offer = [&](Entry<T> entry) { best.offer(entry); };
+      if (query.is_real && own.k > 0) {
+        if (known == own.k && q < in_order) {
+          Key<T> farthest = 0;
+#pragma unroll 1
+          for (int first = 0; first < known; first += kWarp) {
+            const Vec3<T> p = point_of(empty.indices[min(first + lane_id(), known - 1)]);
+            farthest = max(farthest, distance_key(squared_distance(p, query.point)));
+          }
+          best.start_within(farthest);
+          warp_sync();
+        }
+        if (has_tree)
+          boxes.search(top, query.point, ByDistance<T>{}, best.bound, paths[warp], offer);
+        else
+          scan_points(own.points, 0, own.size, query.point, ByDistance<T>{}, offer);
+      }
+      finish<Writer::kWanted, false>(best);
+      known = best.found.size;
+      write(query, best.found, point_of);
+      warp_sync();
+    }
+  };
+  const int64_t rows = rows_of(search.queries, search.batch);
+  for (int64_t block = blockIdx.x; block * rows_a_block < rows; block += gridDim.x)
+    for_each_cloud_of_block(search.batch, search.queries, block, rows_a_block, search_cloud);
 }
 
-// Calls write(b, query, neighbours) on a whole warp for every query, padded ones too. The
-// neighbours are Candidates, nearest first, and the writer may change them.
+constexpr int kLargestWithoutTree = StagedCloud::kCapacity;
+
+// The times are in microseconds, from the estimates for an H100.
+inline bool tree_pays(const Context& context, int64_t queries, int64_t points, int64_t batch,
+                      bool is_staged) {
+  const double size = double(points) / batch, slowness = slowness_of(context);
+  // A few queries take as long as enough to fill the card.
+  const double scan = size * max(queries * slowness, 2500.0) * (is_staged ? 8.5e-7 : 5e-6);
+  const double search = kTreeMicroseconds + slowness * (2e-4 * points + 2.2e-3 * queries);
+  return size > kLargestWithoutTree && scan > search;
+}
+
 template <class T, class Writer>
 void search_neighbors(const Context& context, const Search<T>& search, Writer write) {
-  const int64_t batch = search.batch, size = search.points.size, queries = search.queries.size;
-  if (batch * queries == 0) return;
-  const int64_t room = list_room(min(search.k, size)), threads = kSearchWarps * kWarp;
-  const int64_t resident = 8 * multiprocessors(context);
+  const int64_t batch = search.batch, rows = rows_of(search.queries, batch);
+  if (rows == 0) return;
+  if (search.k > 1 << 30) throw std::length_error("riconv_ext: on a GPU, k is at most 2^30");
+  const int64_t k = min(search.k, search.points.size), processors = multiprocessors(context);
+  const bool is_usual = sizeof(T) == 4 && k <= kMostInSharedList;
+  const bool has_tree = tree_pays(context, rows, rows_of(search.points, batch), batch, is_usual);
+  Tree<T> tree{batch, search.points}, order{};
+  if (has_tree) {
+    tree = Tree<T>::in_scratch(context, batch, search.points);
+    const bool is_own = search.queries.xyz == search.points.xyz;
+    const bool sorts = !is_own && search.queries.size * k >= 2 * search.points.size;
+    if (is_own) order = tree;
+    if (sorts) order = Tree<T>::in_scratch(context, batch, search.queries);
+    Tree<T>::fill(context, tree, sorts ? &order : nullptr);
+  }
+
+  // A run of queries for each warp that the card holds, but short ones, which even out the end.
+  const int each = kTreeSearchWarps * min<int64_t>(ceil_div(rows, 32 * processors), 8);
+  int64_t blocks = ceil_div(rows, each);
   if constexpr (sizeof(T) == 4) {
-    if (size <= 64 * kWarp && room <= kListRoom) {
-      // Few enough blocks that each one's copy of the cloud serves several queries.
-      const int per_cloud = clamp(resident / batch, 1, ceil_div(queries, kSearchWarps));
-      const auto kernel = size <= 8 * kWarp    ? search_in_registers<8, Writer>
-                          : size <= 16 * kWarp ? search_in_registers<16, Writer>
-                          : size <= 32 * kWarp ? search_in_registers<32, Writer>
-                                               : search_in_registers<64, Writer>;
-      return launch(context, kernel, batch * per_cloud, threads, search, per_cloud, write);
+    if (is_usual && has_tree)
+      return launch(context, search_streaming<T, false, Writer>, blocks, kTreeSearchWarps * kWarp,
+                    search, tree, order, LongLists<T>{}, each, write);
+    if (is_usual) {
+      // One wave of blocks, so that each one's copy of a cloud serves many queries.
+      const int share = min<int64_t>(round_up(ceil_div(rows, 2 * processors), kScanWarps), 256);
+      return launch(context, search_staged<Writer>, ceil_div(rows, share), kScanWarps * kWarp,
+                    search, share, write);
     }
   }
-  int64_t blocks = min(ceil_div(batch * queries, kSearchWarps), 16 * resident);
-  Entry<T>* long_lists = nullptr;
-  if (room > kListRoom) {
-    blocks = clamp((1 << 23) / (room * kSearchWarps), 1, min(blocks, resident));
-    long_lists = context.scratch<Entry<T>>(blocks * kSearchWarps * room);
+  LongLists<T> lists{};
+  if (k > kMostInSharedList) {
+    lists.room = Nearest<T>::room_for(k);
+    blocks = clamp((1 << 23) / (lists.room * kTreeSearchWarps), 1, min(blocks, 8 * processors));
+    lists.keys = context.scratch<Key<T>>(blocks * kTreeSearchWarps * lists.room);
+    lists.indices = context.scratch<uint32_t>(blocks * kTreeSearchWarps * lists.room);
   }
-  const bool indexed = tree_pays(batch, queries, size);
-  const bool is_own = search.queries.xyz == search.points.xyz && queries == size;
-  launch(context,
-         indexed ? search_by_streaming<T, true, Writer> : search_by_streaming<T, false, Writer>,
-         blocks, threads, search,
-         indexed ? Tree<T>::build(context, batch, search.points) : Tree<T>{}, is_own, long_lists,
-         room, write);
+  launch(context, search_streaming<T, true, Writer>, blocks, kTreeSearchWarps * kWarp, search, tree,
+         order, lists, each, write);
 }
 
 }  // namespace rx

@@ -24,8 +24,10 @@ void Pairs::sort(const Context& context, int bits) {
   };
   run(nullptr);  // only sets `bytes`
   run(context.scratch<char>(bytes + 1));
-  keys = both_keys.Current(), spare_keys = both_keys.Alternate();
-  values = both_values.Current(), spare_values = both_values.Alternate();
+  keys = both_keys.Current();
+  spare_keys = both_keys.Alternate();
+  values = both_values.Current();
+  spare_values = both_values.Alternate();
 }
 
 }  // namespace rx

@@ -25,31 +25,46 @@ struct Quantiles {
     int at = 0;
     for (int step = kMarks / 2; step; step /= 2) at += mark[at + step] <= value ? step : 0;
     if (at == kMarks - 1) return positions[axis][at];
-    const float share = (value - mark[at]) / (mark[at + 1] - mark[at]);
-    return positions[axis][at] + share * (positions[axis][at + 1] - positions[axis][at]);
+    const float fraction = (value - mark[at]) / (mark[at + 1] - mark[at]);
+    return positions[axis][at] + fraction * (positions[axis][at + 1] - positions[axis][at]);
   }
 };
 
-// A block a cloud: a thread for each mark, then a warp for each axis.
+// The trees that are built together. Their clouds are numbered through both.
 template <class T>
-__global__ __launch_bounds__(kMarks) void find_quantiles(Cloud<T> cloud, Quantiles<T>* all) {
+struct Forest {
+  Tree<T> first, second;  // the second's batch may be 0
+
+  __device__ Tree<T> tree(bool is_second) const { return is_second ? second : first; }
+  RX_HOST_DEVICE int64_t clouds() const { return first.batch + second.batch; }
+};
+
+// A block a cloud: a thread for each mark of each axis, then a warp for each axis.
+template <class T>
+__global__ __launch_bounds__(3 * kMarks) void find_quantiles(Forest<T> forest, Quantiles<T>* all) {
   constexpr int kEach = kMarks / kWarp;
-  __shared__ T samples[3][kMarks], marks[3][kMarks];
+  __shared__ Packed<T, kMarks> samples[3];
+  __shared__ T marks[3][kMarks];
+  __shared__ int equals[3][kMarks];
   __shared__ float typical[3], lengths[3];
-  const int64_t b = blockIdx.x, size = cloud.length(b);
-  const int t = threadIdx.x;
-  // The golden ratio keeps the sample out of step with a scanner's rows.
-  Vec3<T> p = size ? cloud.point(b, (uint64_t{t * 0x9e3779b9u} * size) >> 32) : Vec3<T>{};
-  if (!is_finite(p)) p = {};
-  for (int axis = 0; axis < 3; ++axis) samples[axis][t] = p[axis];
-  __syncthreads();
-  for (int axis = 0; axis < 3; ++axis) {
+  const bool is_second = blockIdx.x >= forest.first.batch;
+  const Cloud<T> cloud = forest.tree(is_second).cloud;
+  const int64_t b = blockIdx.x - is_second * forest.first.batch, size = cloud.length(b);
+  Quantiles<T>& quantiles = all[blockIdx.x];
+  {
+    const uint32_t t = threadIdx.x % kMarks, axis = threadIdx.x / kMarks;
+    // The golden ratio keeps the sample out of step with a scanner's rows.
+    const Vec3<T> p = size ? cloud.point(b, (uint64_t{t * 0x9e3779b9u} * size) >> 32) : Vec3<T>{};
+    const T own = samples[axis].at[t] = is_finite(p) ? p[axis] : 0;
+    equals[axis][t] = 0;
+    __syncthreads();
     int rank = 0;
-    for (int j = 0; j < kMarks; ++j)
-      rank += samples[axis][j] < p[axis] || (samples[axis][j] == p[axis] && j < t);
-    all[b].marks[axis][rank] = marks[axis][rank] = p[axis];
+#pragma unroll 32
+    for (int j = 0; j < kMarks; ++j) rank += samples[axis].at[j] < own;
+    rank += atomicAdd(&equals[axis][rank], 1);
+    quantiles.marks[axis][rank] = marks[axis][rank] = own;
+    __syncthreads();
   }
-  __syncthreads();
 
   const int axis = warp_id() % 3, first = lane_id() * kEach;
   const bool owns_axis = warp_id() < 3;
@@ -58,9 +73,11 @@ __global__ __launch_bounds__(kMarks) void find_quantiles(Cloud<T> cloud, Quantil
   for (int j = 0; j < kEach; ++j) {
     const T step = marks[axis][first + j] - marks[axis][max(first + j - 1, 0)];
     steps[j] = min<T>(step, 1e30f);
-    if (steps[j] > 0) logs += log2f(steps[j]), ++distinct;
+    logs += steps[j] > 0 ? log2f(steps[j]) : 0;
+    distinct += steps[j] > 0;
   }
-  logs = warp_sum(logs), distinct = warp_sum(distinct);
+  logs = warp_sum(logs);
+  distinct = warp_sum(distinct);
   if (owns_axis && lane_id() == 0)
     typical[axis] = distinct ? exp2f(logs / distinct) * distinct / kMarks : 0;
   __syncthreads();
@@ -75,7 +92,7 @@ __global__ __launch_bounds__(kMarks) void find_quantiles(Cloud<T> cloud, Quantil
   __syncthreads();
   const float longest = max(max(lengths[0], lengths[1]), max(lengths[2], 1.f));
   for (int j = 0; owns_axis && j < kEach; ++j)
-    all[b].positions[axis][first + j] = (before + ticks[j]) / longest;
+    quantiles.positions[axis][first + j] = (before + ticks[j]) / longest;
 }
 
 // A cell's place on the Hilbert curve, which unlike Morton's never jumps, so runs have small boxes.
@@ -98,71 +115,102 @@ __device__ inline uint64_t hilbert_key(uint32_t (&cell)[3], int bits) {
   return gray;
 }
 
+constexpr int kNode = kWarp * kWarp;  // the points under a box of level 1
+
+// A block a node: puts its points in the sorted order, and writes its tiles' boxes and its own.
 template <class T>
-__device__ Bounds<T> warp_bounds(Bounds<T> own) {
-  const Box<T>& box = own.box;
-  return {{{warp_min(box.low.x), warp_min(box.low.y), warp_min(box.low.z)},
-           {warp_max(box.high.x), warp_max(box.high.y), warp_max(box.high.z)}},
-          warp_min(own.lowest)};
+__global__ __launch_bounds__(kNode) void fill_nodes(Forest<T> forest, int64_t first_nodes,
+                                                    const uint32_t* order) {
+  __shared__ Bounds<T> tiles[kWarp];
+  const bool is_second = blockIdx.x >= first_nodes;
+  const Tree<T> tree = forest.tree(is_second);
+  const int64_t job = blockIdx.x - is_second * first_nodes;
+  const int64_t b = cloud_of_tile(tree.cloud, job, tree.batch, kNode);
+  const uint32_t node = job - first_tile(tree.cloud, b, kNode), size = tree.cloud.length(b);
+  if (int64_t{node} * kNode >= size) return;
+  const CloudTree<T> own = tree.of(b);
+  order += is_second * rows_of(forest.first.cloud, tree.batch) + first_row(tree.cloud, b);
+
+  const uint32_t slot = node * kNode + threadIdx.x;
+  IndexedPoint<T> p = IndexedPoint<T>::padding();
+  Bounds<T> bounds = Bounds<T>::empty();
+  if (slot < size) {
+    p = {tree.cloud.point(b, order[slot]), order[slot]};
+    bounds.include({{p.point, p.point}, p.index});
+  }
+  bounds = warp_bounds(bounds);
+  if (int(slot / kWarp) < own.tiles) {
+    own.points[slot] = p;
+    if (lane_id() == 0) own.bounds[slot / kWarp] = bounds;
+  }
+  if (lane_id() == 0) tiles[warp_id()] = bounds;
+  __syncthreads();
+  if (warp_id() > 0 || own.tiles <= kWarp) return;
+  bounds = warp_bounds(tiles[lane_id()]);
+  if (lane_id() == 0) own.bounds[own.tiles + node] = bounds;
+}
+
+// A block a cloud: the boxes above the nodes'.
+template <class T>
+__global__ __launch_bounds__(kNode) void fill_upper_levels(Forest<T> forest) {
+  const bool is_second = blockIdx.x >= forest.first.batch;
+  const CloudTree<T> own = forest.tree(is_second).of(blockIdx.x - is_second * forest.first.batch);
+  for (auto level = own.above({}); own.count_at(level.number) > kWarp; level = own.above(level)) {
+    const int count = own.count_at(level.number);
+    Bounds<T>* children = own.bounds + level.start;
+    for (int first = warp_id() * kWarp; first < count; first += kNode) {
+      const int child = first + lane_id();
+      const Bounds<T> bounds = warp_bounds(child < count ? children[child] : Bounds<T>::empty());
+      if (lane_id() == 0) children[count + first / kWarp] = bounds;
+    }
+    __syncthreads();
+  }
 }
 
 }  // namespace
 
 template <class T>
-Tree<T> Tree<T>::build(const Context& context, int64_t batch, const Cloud<T>& cloud) {
-  const int64_t size = cloud.size;
-  Tree tree{};
-  tree.tiles = parents_of(size);
-  for (int count = tree.tiles; tree.stride += count, count > kWarp;) count = parents_of(count);
-  tree.points = context.scratch<IndexedPoint<T>>(batch * tree.tiles * kWarp);
-  tree.bounds = context.scratch<Bounds<T>>(batch * tree.stride);
+void Tree<T>::fill(const Context& context, const Tree& first, const Tree* second) {
+  const Forest<T> forest{first, second ? *second : Tree{}};
+  const int64_t batch = first.batch, first_rows = rows_of(first.cloud, batch);
+  const int64_t second_rows = second ? rows_of(second->cloud, batch) : 0;
+  if (first_rows + second_rows == 0) return;
+  Quantiles<T>* quantiles = context.scratch<Quantiles<T>>(forest.clouds());
+  launch(context, find_quantiles<T>, forest.clouds(), 3 * kMarks, forest, quantiles);
 
-  Quantiles<T>* quantiles = context.scratch<Quantiles<T>>(batch);
-  launch(context, find_quantiles<T>, batch, kMarks, cloud, quantiles);
-  const int bits = min(size <= 1 << 16   ? 10
-                       : size <= 1 << 19 ? 13
-                                         : 16,
-                       (63 - bits_for(batch)) / 3);
-  Pairs pairs(context, batch * size);
-  for_each(context, batch * size, [=] __device__(int64_t at) {
-    const int64_t b = at / size, i = at - b * size;
-    uint64_t key = (uint64_t{1} << 3 * bits) - 1;  // the sort is stable, so padding stays last
+  // The sort takes a pass for each byte. Surfaces, and clusters still more, leave most cells empty,
+  // so there are many more cells than points.
+  const int cloud_bits = bits_for(forest.clouds());
+  const int wanted_bits = max(2 * bits_for(max(first_rows, second_rows) / batch) - 5, 12);
+  const int key_bits = min<int>(round_up(cloud_bits + min(wanted_bits, 42), 8), 64);
+  const int curve_bits = key_bits - cloud_bits, axis_bits = ceil_div(curve_bits, 3);
+  Pairs pairs(context, first_rows + second_rows);
+  for_each(context, pairs.count, [=] __device__(int64_t at) {
+    const bool is_second = at >= first_rows;
+    const Cloud<T> cloud = forest.tree(is_second).cloud;
+    const int64_t row = at - is_second * first_rows, b = cloud_of(cloud, row, batch);
+    const int64_t i = row - first_row(cloud, b), number = is_second * batch + b;
+    uint64_t key = (uint64_t{1} << curve_bits) - 1;  // the sort is stable, so padding stays last
     if (i < cloud.length(b)) {
-      const Vec3<T> p = cloud.point(b, i);
+      const Vec3<T> p = load_point(cloud.xyz, row);
       uint32_t cell[3];
 #pragma unroll
       for (int axis = 0; axis < 3; ++axis)
-        cell[axis] = max(0.f, min(1.f, quantiles[b].read(axis, p[axis]))) * ((1 << bits) - 1);
-      key = hilbert_key(cell, bits);
+        cell[axis] =
+            max(0.f, min(1.f, quantiles[number].read(axis, p[axis]))) * ((1 << axis_bits) - 1);
+      key = hilbert_key(cell, axis_bits) >> (3 * axis_bits - curve_bits);
     }
-    pairs.keys[at] = uint64_t(b) << 3 * bits | key, pairs.values[at] = i;
+    pairs.keys[at] = uint64_t(number) << curve_bits | key;
+    pairs.values[at] = i;
   });
-  pairs.sort(context, 3 * bits + bits_for(batch));
+  pairs.sort(context, key_bits);
 
-  for_each(context, batch * tree.tiles * kWarp, [=] __device__(int64_t at) {
-    const int64_t b = at / kWarp / tree.tiles, slot = at - b * tree.tiles * kWarp;
-    IndexedPoint<T> own{{}, kNoIndex};
-    Bounds<T> bounds = Bounds<T>::empty();
-    if (slot < cloud.length(b)) {
-      const uint32_t index = pairs.values[b * size + slot];
-      own = {cloud.point(b, index), index};
-      bounds.include({{own.point, own.point}, index});
-    }
-    tree.points[at] = own;
-    bounds = warp_bounds(bounds);
-    if (lane_id() == 0) tree.bounds[b * tree.stride + slot / kWarp] = bounds;
-  });
-  for (int start = 0, count = tree.tiles; count > kWarp;
-       start += count, count = parents_of(count)) {
-    const int parents = parents_of(count);
-    for_each(context, batch * parents * kWarp, [=] __device__(int64_t at) {
-      const int64_t b = at / kWarp / parents, child = at - b * parents * kWarp;
-      Bounds<T>* level = tree.bounds + b * tree.stride + start;
-      const Bounds<T> bounds = warp_bounds(child < count ? level[child] : Bounds<T>::empty());
-      if (lane_id() == 0) level[count + child / kWarp] = bounds;
-    });
-  }
-  return tree;
+  const int64_t first_nodes = tiles_of(first.cloud, batch, kNode);
+  const int64_t second_nodes = second ? tiles_of(second->cloud, batch, kNode) : 0;
+  launch(context, fill_nodes<T>, first_nodes + second_nodes, kNode, forest, first_nodes,
+         pairs.values);
+  if (max(first.cloud.size, forest.second.cloud.size) > kWarp * kNode)
+    launch(context, fill_upper_levels<T>, forest.clouds(), kNode, forest);
 }
 
 template struct Tree<float>;

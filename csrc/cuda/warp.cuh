@@ -1,4 +1,4 @@
-// Warp and tensor-core intrinsics, each with a plain form for cards before sm_80.
+// Warp intrinsics, each with a plain form for cards before sm_80.
 // All 32 lanes must make every call together.
 #pragma once
 
@@ -86,40 +86,6 @@ __device__ inline int warp_sum_before(int value) {
     if (lane_id() >= step) sum += below;
   }
   return sum - value;
-}
-
-// Tensor cores read only the top 19 bits of a float, so operands are rounded first.
-__device__ inline float round_to_tf32(float value) {
-#if RX_AMPERE
-  uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return __uint_as_float(bits);
-#else
-  return value != value ? value : bit_cast<float>((bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffu);
-#endif
-}
-
-// d[16, 8] += a[16, 8] b[8, 8]. With g = lane / 4 and t = lane % 4, a lane holds
-// a at (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4); b at (t, g), (t + 4, g); and
-// d at (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
-__device__ inline void tensor_multiply(float (&d)[4], const float (&a)[4], const float (&b)[2]) {
-#if RX_AMPERE
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
-#else
-  const int g = lane_id() / 4, t = lane_id() % 4;
-#pragma unroll 1
-  for (int k = 0; k < 8; ++k) {
-    const float top = from_lane(k < 4 ? a[0] : a[2], 4 * g + k % 4);
-    const float bottom = from_lane(k < 4 ? a[1] : a[3], 4 * g + k % 4);
-    const float left = from_lane(k < 4 ? b[0] : b[1], 8 * t + k % 4);
-    const float right = from_lane(k < 4 ? b[0] : b[1], 8 * t + 4 + k % 4);
-    d[0] += top * left, d[1] += top * right, d[2] += bottom * left, d[3] += bottom * right;
-  }
-#endif
 }
 
 // kCount values that load and store in as few instructions as they can.
