@@ -47,7 +47,7 @@ def compiled_if_asked(function, contender):
 )
 def test_riconv_networks(race_step, data, contender, name, batch, size, targets):
     points = data.shapes_from_farthest(batch, size)
-    model = getattr(rx.models, name)(40).to(data.device)
+    model = getattr(rx.models, name)(40, points=None).to(data.device)
     labels = torch.randint(40, (batch, 64 if name == "Classifier" else size), device=data.device)
     forward = ours = (
         partial(model, points, votes=True) if name == "Classifier" else partial(model, points)
@@ -70,7 +70,10 @@ def test_riconv_networks(race_step, data, contender, name, batch, size, targets)
 
 
 def test_embeddings_papers_model(race_step, data, contender):
-    points, model = data.shapes(32, 1024), rx.models.Autoencoder("paper").to(data.device)
+    points, model = (
+        data.shapes(32, 1024),
+        rx.models.Autoencoder("paper", points=None).to(data.device),
+    )
 
     def plain_loss(model, points, angles):
         return plain.chamfer(plain.autoencoder(model, points, angles), points)

@@ -91,7 +91,7 @@ def test_layer(race, data, contender, batch, size, queries, channels, k, bins, m
     ],
 )
 def test_riconv_networks(race, data, contender, name, batch, size, mode):
-    model = getattr(rx.models, name)(40).to(data.device).train(mode == "training")
+    model = getattr(rx.models, name)(40, points=None).to(data.device).train(mode == "training")
     model.head.training = model.encoder.training = False  # no dropout and a fixed start
     points = data.shapes_from_farthest(batch, size)
     ours = partial(model, points, votes=True) if name == "Classifier" else partial(model, points)
@@ -106,7 +106,7 @@ def test_riconv_networks(race, data, contender, name, batch, size, mode):
 @pytest.mark.parametrize(("batch", "size", "mode"), [(1, 1500, "inference"), (7, 777, "training")])
 def test_pointnet_networks(race, data, contender, batch, size, mode):
     points = data.shapes(batch, size)
-    model = rx.models.PointNet(40).to(data.device).train(mode == "training")
+    model = rx.models.PointNet(40, points=None).to(data.device).train(mode == "training")
     model.head.training = False
 
     def theirs():
@@ -118,7 +118,10 @@ def test_pointnet_networks(race, data, contender, batch, size, mode):
 
 @pytest.mark.parametrize("contender", ["ours", "torch"])
 def test_the_papers_autoencoder(race, data, contender):
-    points, model = data.shapes(1, 900), rx.models.Autoencoder("paper").to(data.device).eval()
+    points, model = (
+        data.shapes(1, 900),
+        rx.models.Autoencoder("paper", points=None).to(data.device).eval(),
+    )
     points -= points.mean(1, keepdim=True)
     thirds = torch.arange(3, device=data.device)[None] * 2 * torch.pi / 3
     ours, theirs = partial(model, points), partial(plain.autoencoder, model, points, thirds)

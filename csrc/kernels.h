@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/bin_pool.h"
+#include "kernels/box_frame.h"
 #include "kernels/chamfer_distance.h"
 #include "kernels/dense_max.h"
 #include "kernels/farthest_point_sample.h"

@@ -1,18 +1,22 @@
-"""Trains the RIConv classifier, and tests it upright and rotated."""
+"""Trains or fine-tunes a classifier, and tests it upright and rotated."""
 
 from collections.abc import Callable
+from functools import partial
 
+import torch
 import torch.nn.functional as F
+from pipeline.fine_tuning import load_initial, with_new_outputs
 from pipeline.options import add_protocol_and_recipe, make_parser
-from pipeline.recipes import CLASSIFICATION, Recipe, turn_for_test
+from pipeline.recipes import CLASSIFICATION, FINE_TUNING, Recipe, turn_for_test
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
-from pipeline.step import Loss
+from pipeline.step import Loss, in_bfloat16
 from pipeline.tables import table
 from pipeline.training import History, predict, train
 from torch import Tensor, nn
 
 import riconv_ext as rx
+from riconv_ext.models import Classifier, PointNet, SixWaysUp
 
 
 def hits(model: nn.Module, shapes: ShapeSet, rotation: str) -> Tensor:
@@ -30,6 +34,24 @@ def make_loss(recipe: Recipe, rotation: str, up: rx.rotations.Up) -> Loss:
     return loss
 
 
+def make_six_ways_loss(recipe: Recipe, up: rx.rotations.Up | None) -> Loss:
+    """With no up axis, all six views are run and the model weighs them as it does in use."""
+    cross_entropy = partial(F.cross_entropy, label_smoothing=recipe.label_smoothing)
+
+    def loss(model: nn.Module, batch: Split) -> Tensor:
+        out = model(recipe.augment(batch.points, "upright", "y"), up=up).float()
+        if up is None:
+            return cross_entropy(out, batch.labels)
+        count = len(batch.labels)
+        is_upright = torch.arange(len(out), device=out.device) < count
+        upright_loss = F.binary_cross_entropy_with_logits(out[:, -1], 0.02 + 0.96 * is_upright)
+        # Wrong views learn the class too: for some shapes, no axis of the box frame is up.
+        losses = cross_entropy(out[:, :-1], batch.labels.repeat(2)[: len(out)], reduction="none")
+        return (losses[:count].sum() + 0.5 * losses[count:].sum()) / count + upright_loss
+
+    return loss
+
+
 def fit(
     run: Run,
     build: Callable[[], nn.Module],
@@ -37,26 +59,41 @@ def fit(
     recipe: Recipe,
     protocol: str,
     epochs: int,
+    loss: Loss | None = None,
 ) -> tuple[nn.Module, History]:
     in_training, in_test = protocol.split("/")
 
     def score(model: nn.Module) -> dict[str, float]:
         return {"accuracy": hits(model, shapes, in_test).mean().item()}
 
-    return train(
-        run, build, make_loss(recipe, in_training, shapes.up), shapes, recipe, epochs, score=score
-    )
+    loss = loss or make_loss(recipe, in_training, shapes.up)
+    return train(run, build, loss, shapes, recipe, epochs, score=score)
 
 
 def main(run: Run) -> None:
-    options, recipe = run.options, CLASSIFICATION[run.options.recipe]
-    shapes = run.load(options.data, options.points or 1024)
-    epochs = options.epochs or (250 if options.data else 8)
+    options, points = run.options, run.options.points or 1024
+    shapes = run.load(options.data, points)
+    epochs = options.epochs or (30 if options.init else 250 if options.data else 8)
+    recipe = FINE_TUNING if options.init else CLASSIFICATION[options.recipe]
+    in_training = options.protocol.split("/")[0]
+    loss = make_loss(recipe, in_training, shapes.up)
+    build: Callable[[], nn.Module]
+    if options.init:
+        trained = load_initial(options.init, Classifier, SixWaysUp, PointNet)
+        six_ways = isinstance(trained, SixWaysUp)
+        build = with_new_outputs(trained, shapes.classes if six_ways else len(shapes.classes))
+        loss = make_six_ways_loss(recipe, None) if six_ways else loss
+    elif options.recipe == "six-ways-up":
+        if options.unprepared:
+            raise ValueError("--unprepared is for the paper's network, not for six-ways-up")
+        build = partial(SixWaysUp, shapes.classes, points=points)
+        loss = make_six_ways_loss(recipe, shapes.up if in_training == "z" else None)
+    else:
+        kept = None if options.unprepared else points
+        build = partial(Classifier, len(shapes.classes), geometry=recipe.geometry, points=kept)
 
-    def build() -> nn.Module:
-        return rx.models.Classifier(len(shapes.classes), geometry=recipe.geometry)
-
-    model, _ = fit(run, build, shapes, recipe, options.protocol, epochs)
+    loss = in_bfloat16(loss) if options.bfloat16 else loss
+    model, _ = fit(run, build, shapes, recipe, options.protocol, epochs, loss)
     scores = [
         hits(model, shapes, rotation) for rotation in ("upright", options.protocol.split("/")[1])
     ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline import embedding_scores as scores
-from pipeline.options import make_parser, positive
+from pipeline.options import add_unprepared, make_parser, positive
 from pipeline.recipes import EMBEDDING
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
@@ -48,7 +48,10 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
         return rx.chamfer_distance(model(points), points)
 
     def build() -> Autoencoder:
-        return Autoencoder(**row.settings, **sizes, up=shapes.up, geometry=options.geometry)
+        kept = None if options.unprepared else shapes.train.points.shape[1]
+        return Autoencoder(
+            **row.settings, **sizes, up=shapes.up, geometry=options.geometry, points=kept
+        )
 
     def finish(model: Autoencoder) -> None:
         model.fit_embedding_mean(map(posed, shapes.train.points.split(32)))
@@ -163,4 +166,5 @@ if __name__ == "__main__":
         default="paper",
         help="the RIConv encoder's features",
     )
+    add_unprepared(parser)
     launch(parser, main)

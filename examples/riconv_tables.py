@@ -81,7 +81,9 @@ class Trainer:
         choices = (f"{key}={value}" for key, value in experiment.settings.items())
         name = "-".join([experiment.model.__name__, in_training, str(points), *choices])
         if name not in self.models:
-            build = partial(experiment.model, len(shapes.classes), **experiment.settings)
+            build = partial(
+                experiment.model, len(shapes.classes), **experiment.settings, points=None
+            )
             epochs = options.epochs or (250 if options.data else 6)
             self.models[name], self.histories[name] = fit(
                 self.run.within(name),

@@ -1,19 +1,22 @@
 """Trains the RIConv part segmenter, and tests it upright and rotated."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from pipeline import pictures
+from pipeline.fine_tuning import load_initial, with_new_outputs
 from pipeline.options import add_protocol_and_recipe, make_parser
-from pipeline.recipes import SEGMENTATION, turn_for_test
+from pipeline.recipes import FINE_TUNING, SEGMENTATION, turn_for_test
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
+from pipeline.step import in_bfloat16
 from pipeline.tables import table
 from pipeline.training import predict, train
 from torch import Tensor, nn
 
-import riconv_ext as rx
+from riconv_ext.models import Segmenter
 
 
 def part_mask(parts_of_classes: list[list[int]]) -> Tensor:
@@ -71,15 +74,21 @@ def draw(run: Run, shapes: ShapeSet, predicted: Tensor) -> None:
 
 
 def main(run: Run) -> None:
-    options, recipe = run.options, SEGMENTATION[run.options.recipe]
-    shapes = run.load(options.data, options.points or (2048 if options.data else 512))
+    options = run.options
+    recipe = FINE_TUNING if options.init else SEGMENTATION[options.recipe]
+    points = options.points or (2048 if options.data else 512)
+    shapes = run.load(options.data, points)
     epochs = options.epochs or (200 if options.data else 8)
     in_training, in_test = options.protocol.split("/")
     parts_of_classes = shapes.parts_of_classes()
     allowed = part_mask(parts_of_classes).to(run.device)
 
-    def build() -> nn.Module:
-        return rx.models.Segmenter(allowed.shape[1], geometry=recipe.geometry)
+    kept = None if options.unprepared else points
+    build: Callable[[], nn.Module]
+    if options.init:
+        build = with_new_outputs(load_initial(options.init, Segmenter), allowed.shape[1])
+    else:
+        build = partial(Segmenter, allowed.shape[1], geometry=recipe.geometry, points=kept)
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
         assert batch.parts is not None
@@ -91,7 +100,10 @@ def main(run: Run) -> None:
     def score(model: nn.Module) -> dict[str, float]:
         return dict(list(evaluate(model, shapes, allowed, in_test)[0].items())[-2:])
 
-    model, _ = train(run, build, loss, shapes, recipe, epochs, score=score, parts=parts_of_classes)
+    step_loss = in_bfloat16(loss) if options.bfloat16 else loss
+    model, _ = train(
+        run, build, step_loss, shapes, recipe, epochs, score=score, parts=parts_of_classes
+    )
     upright, _ = evaluate(model, shapes, allowed, "upright")
     rotated, predicted = evaluate(model, shapes, allowed, in_test)
     if run.rank == 0:

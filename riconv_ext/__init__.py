@@ -5,6 +5,7 @@ from .checkpoint import load_checkpoint, save_checkpoint
 from .files import load_points
 from .groups import Groups
 from .ops.bin_pool import bin_pool
+from .ops.box_frame import box_frame
 from .ops.chamfer_distance import chamfer_distance
 from .ops.dense_max import dense_max
 from .ops.farthest_point_sample import farthest_point_sample
@@ -21,6 +22,7 @@ __all__ = [
     "Groups",
     "__version__",
     "bin_pool",
+    "box_frame",
     "centroid",
     "chamfer_distance",
     "dense_max",

@@ -33,6 +33,13 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RICONV_EXT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def _use(request, monkeypatch):
     name, sanitize = request.param, request.config.getoption("--sanitize")
     if name == "cuda":

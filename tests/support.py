@@ -101,6 +101,7 @@ def assert_matches_reference(name, device, *args, tolerance=None, **kwargs):
 MODELS = {
     "classifier": lambda: rx.models.Classifier(5),
     "principal": lambda: rx.models.Classifier(5, geometry="principal", pooled=True, layers=4),
+    "six_ways_up": lambda: rx.models.SixWaysUp(5),
     "segmenter": lambda: rx.models.Segmenter(5),
     "pointnet": lambda: rx.models.PointNet(5),
     "autoencoder": lambda: rx.models.Autoencoder(width=16, grid=6),

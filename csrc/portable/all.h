@@ -1,4 +1,5 @@
 #include "portable/bin_pool.h"
+#include "portable/box_frame.h"
 #include "portable/chamfer_distance.h"
 #include "portable/dense_max.h"
 #include "portable/gather.h"

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from riconv_ext.checkpoint import atomic_writer
 from riconv_ext.files import Columns, normalized, read_shape, spread_indices
 from riconv_ext.folders import shape_files, visible_files
 from riconv_ext.rotations import Up
+from riconv_ext.storage import atomic_writer
 
 from .class_folders import Entry, class_entries, split_in_name
 from .hdf5 import find_tables, read_tables

@@ -3,14 +3,10 @@
 import argparse
 from collections.abc import Collection
 
+from riconv_ext.commands.arguments import positive
+
 from .recipes import PROTOCOLS
 from .sources import DOWNLOADS
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
-    return int(text)
 
 
 def share(text: str) -> float:
@@ -50,6 +46,7 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
         metavar="SHARE",
         help="score on held-out training shapes, not the test set",
     )
+    add("--score-every", type=positive, default=1, metavar="EPOCHS", help="(default: 1)")
     add("--seed", type=int, default=0)
     add("--deterministic", action="store_true", help="the same bits on every run, on a GPU too")
     add("--device", help="cpu or cuda (default: cuda where there is one)")
@@ -65,4 +62,19 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
 def add_protocol_and_recipe(parser: argparse.ArgumentParser, recipes: Collection[str]) -> None:
     add = parser.add_argument
     add("--protocol", choices=PROTOCOLS, default="z/SO3", help="rotations in training / test")
-    add("--recipe", choices=recipes, default="paper", help="principal is more accurate")
+    add("--recipe", choices=recipes, default="paper", help="the later ones are more accurate")
+    add(
+        "--init",
+        metavar="CHECKPOINT",
+        help="fine-tune this model on the data's classes, in place of a recipe",
+    )
+    add("--bfloat16", action="store_true", help="train under autocast")
+    add_unprepared(parser)
+
+
+def add_unprepared(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--unprepared",
+        action="store_true",
+        help="as in the papers, the model takes clouds as they come, and trains on one count",
+    )

@@ -17,6 +17,10 @@ def cosine(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
+def hold_then_fall(progress: float) -> float:
+    return min(1, 2 * (1 - progress))
+
+
 @dataclass(frozen=True)
 class Recipe:
     learning_rate: float = 1e-3
@@ -25,12 +29,18 @@ class Recipe:
     label_smoothing: float = 0.0
     stretch: float = 0.0  # each axis, by up to this share
     jitter: float = 0.0
+    voxels: float = 0.0  # the fraction of shapes that are snapped to a grid of 24 to 48 cells
     geometry: Geometry = "paper"
+    capture: bool = True  # whether a step on a GPU is replayed as a CUDA graph
 
     def augment(self, points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
         if self.stretch:
             factors = torch.empty_like(points[:, :1]).uniform_(1 - self.stretch, 1 + self.stretch)
             points = points * factors
+        if self.voxels:
+            snapped, size = torch.rand(2, len(points), 1, 1, device=points.device)
+            cells = 12 + 12 * size  # in a unit of length
+            points = torch.where(snapped < self.voxels, (points * cells).round() / cells, points)
         if self.jitter:
             points = points + self.jitter * torch.randn_like(points)
         return turn(points, rotation, up)
@@ -60,10 +70,14 @@ CLASSIFICATION = {
     # Times 0.7 every 200,000 shapes is 12.3 times in 250 epochs of ModelNet40.
     "paper": Recipe(schedule=lambda progress: 0.7 ** int(12.3 * progress)),
     "principal": _PRINCIPAL,
+    "six-ways-up": Recipe(
+        2e-3, hold_then_fall, weight_decay=0.1, label_smoothing=0.2, stretch=0.2, voxels=0.1
+    ),
 }
 SEGMENTATION = {
     # Halved every 20 epochs of 200.
     "paper": Recipe(schedule=lambda progress: 0.5 ** int(10 * progress), jitter=0.01),
     "principal": _PRINCIPAL,
 }
+FINE_TUNING = Recipe(1e-3, cosine, weight_decay=0.05, label_smoothing=0.2, stretch=0.2)
 EMBEDDING = Recipe(weight_decay=0.01)

@@ -15,7 +15,8 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from riconv_ext.checkpoint import atomic_writer
+from riconv_ext.commands.outputs import empty_folder
+from riconv_ext.storage import atomic_writer
 
 from .generated import generate
 from .layouts import read_folder
@@ -26,16 +27,6 @@ _SETTINGS = "settings.json"
 _CHECKSUMS = "data.json"
 # Other processes wait while the first downloads, samples or scores. NCCL's default is ten minutes.
 _LONGEST_WAIT = datetime.timedelta(hours=12)
-
-
-def empty_folder(folder: Path) -> Path:
-    """A place for results that can overwrite nothing."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):
-        is_run = (folder / _SETTINGS).exists()
-        hint = f", or carry on its run with --resume {folder}" if is_run else ""
-        raise ValueError(f"{folder} is not empty: choose another --out{hint}")
-    return folder
 
 
 @dataclass(frozen=True)
@@ -147,7 +138,7 @@ def _resumed(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argp
 def _settings(options: argparse.Namespace) -> dict[str, object]:
     """The options that decide the result, with paths that hold from any working directory."""
     settings = {k: v for k, v in vars(options).items() if k not in ("out", "resume", "device")}
-    for name in "data", "transfer":
+    for name in "data", "transfer", "init":
         if settings.get(name):
             settings[name] = _absolute(settings[name])
     return settings
@@ -186,7 +177,9 @@ def _claim_folder(options: argparse.Namespace, script: str) -> Path:
     if options.resume:
         return Path(options.resume)
     if options.out:
-        folder = empty_folder(Path(options.out))
+        is_run = Path(options.out, _SETTINGS).exists()
+        advice = f", or carry on its run with --resume {options.out}" if is_run else ""
+        folder = empty_folder(Path(options.out), advice)
     else:
         Path("runs").mkdir(exist_ok=True)
         prefix = f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-"

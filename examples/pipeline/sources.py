@@ -1,13 +1,14 @@
 """Turns a data set's name, archive or folder into a folder, through a cache."""
 
 import hashlib
-import os
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import pooch
+
+from riconv_ext import storage
 
 from .archives import unpack
 
@@ -52,7 +53,7 @@ DOWNLOADS: dict[str, Mirrors] = {
 
 
 def cache_folder() -> Path:
-    folder = Path(os.environ.get("RICONV_EXT_CACHE") or pooch.os_cache("riconv_ext"))
+    folder = storage.cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

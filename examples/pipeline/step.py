@@ -14,6 +14,15 @@ from .shapes import Split
 Loss = Callable[[nn.Module, Split], Tensor]
 
 
+def in_bfloat16(loss: Loss) -> Loss:
+    def lowered(model: nn.Module, batch: Split) -> Tensor:
+        device = batch.points.device.type
+        with torch.autocast(device, torch.bfloat16, cache_enabled=False):  # a graph cannot cache
+            return loss(model, batch)
+
+    return lowered
+
+
 @contextlib.contextmanager
 def _no_garbage_collection() -> Iterator[None]:
     """Freeing an earlier model's graph during a capture would break the capture."""
@@ -36,7 +45,7 @@ class Step:
     ) -> None:
         device = shapes.points.device
         self.model, self.loss, self.shapes = model, loss, shapes
-        self.use_graph = device.type == "cuda" and not parallel
+        self.use_graph = device.type == "cuda" and recipe.capture and not parallel
         if parallel:
             self.model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
             # After wrapping, which refuses SyncBatchNorm on a CPU. The parameters stay the same.

@@ -41,8 +41,8 @@ def train(
 ) -> tuple[Model, History]:
     """Trains, or carries on from the run's checkpoint. Returns the last epoch's model.
 
-    `score` is logged after each epoch, `finish` runs before the last checkpoint, and `extra` is
-    stored in each.
+    `score` is logged every `--score-every` epochs, `finish` runs before the last checkpoint, and
+    `extra` is stored in each.
     """
     count, size = shapes.train.points.shape[:2]
     batch_size = min(run.options.batch_size, count)
@@ -87,9 +87,10 @@ def train(
             if (epoch + 1) * steps < _SETTLING_STEPS:
                 step.measure_statistics(batches[:8])
             seconds = time.perf_counter() - began
-            history.append(
-                dict(epoch=epoch + 1, loss=mean_loss, **score(model.eval()), seconds=seconds)
-            )
+            model.eval()
+            is_scored = (epochs - epoch - 1) % run.options.score_every == 0
+            scores = score(model) if is_scored else {}
+            history.append(dict(epoch=epoch + 1, loss=mean_loss, **scores, seconds=seconds))
             if epoch + 1 == epochs:
                 finish(model)
             if run.rank == 0:
@@ -129,7 +130,7 @@ def _restore(run: Run) -> tuple[Any, dict[str, Any]] | None:
 
 def _log(run: Run, history: History) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(history[0]))
+    writer = csv.DictWriter(text, list(max(history, key=len)))
     writer.writeheader()
     writer.writerows(history)
     run.write("metrics.csv", text.getvalue())

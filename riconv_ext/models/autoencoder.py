@@ -11,10 +11,12 @@ from .. import rotations
 from ..geometries import Geometry
 from ..nn import Dense
 from ..ops import checks
+from ..ops.precision import widen
 from ..padding import mean_over_points, zero_padding
 from .decoder import FoldingDecoder
 from .encoders import RIConvEncoder, RotationSetEncoder
 from .pose import QuaternionNetwork, search_angle
+from .preparation import Model, Prepared
 
 Preset = Literal["default", "paper", "baseline"]
 _PRESETS = {
@@ -24,7 +26,7 @@ _PRESETS = {
 }
 
 
-class Autoencoder(nn.Module):
+class Autoencoder(Model):
     """Encodes a shape whatever its rotation, decodes it in a canonical pose, and turns it back.
 
     Train it on `chamfer_distance(model(points), points)`, with upright shapes in the unit sphere.
@@ -38,6 +40,8 @@ class Autoencoder(nn.Module):
         up: the axis that shapes are turned about.
         width: the size of the embedding and of the folds; the encoders are twice as wide.
         grid: the decoded shape has `grid * grid` points.
+        points: how many points of each cloud it keeps. None takes clouds as they come, as the
+            paper does.
     """
 
     embedding_mean: Tensor
@@ -54,28 +58,30 @@ class Autoencoder(nn.Module):
         up: rotations.Up = "y",
         width: int = 512,
         grid: int = 32,
+        points: int | None = 1024,
     ) -> None:
-        super().__init__()
         checks.choice("preset", preset, _PRESETS)
         usual_encoder, usual_pose, usual_unit_length = _PRESETS[preset]
-        kind, self.pose = encoder or usual_encoder, pose or usual_pose
-        self.unit_length = usual_unit_length if unit_length is None else unit_length
+        kind, posing = encoder or usual_encoder, pose or usual_pose
+        unit_length = usual_unit_length if unit_length is None else unit_length
         checks.choice("encoder", kind, ("riconv", "rotation_set", "pointnet"))
-        checks.choice("pose", self.pose, ("search", "quaternion", "none"))
+        checks.choice("pose", posing, ("search", "quaternion", "none"))
         checks.choice("up", up, ("x", "y", "z"))
         for name, value, least in ("copies", copies, 0), ("width", width, 2), ("grid", grid, 2):
             checks.count(name, value, least)
-        self.up: rotations.Up = up
-        self.settings = dict(
+        super().__init__(
+            points,
             encoder=kind,
-            pose=self.pose,
-            unit_length=self.unit_length,
+            pose=posing,
+            unit_length=unit_length,
             copies=copies,
             geometry=geometry,
             up=up,
             width=width,
             grid=grid,
         )
+        self.pose, self.unit_length = posing, unit_length
+        self.up: rotations.Up = up
         self.encoder = (
             RIConvEncoder(2 * width, geometry)
             if kind == "riconv"
@@ -87,8 +93,8 @@ class Autoencoder(nn.Module):
         self.register_buffer("embedding_mean", torch.zeros(width))
 
     def forward(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """The reconstruction `[B, grid * grid, 3]`, in the input's pose and position."""
-        points, lengths, center = _centered(points, lengths)
+        """The reconstruction `[B, grid * grid, 3]`, in the input's pose, position and scale."""
+        points, lengths, center, radius, _ = self._centered(points, lengths)
         decoded = self.decoder(self._code(points, lengths)).to(points.dtype)
         if self.quaternion is not None:
             turns = rotations.from_quaternions(self.quaternion(points, lengths))
@@ -96,11 +102,11 @@ class Autoencoder(nn.Module):
         elif self.pose == "search":
             angles = search_angle(decoded, points, lengths, self.up, thorough=not self.training)
             decoded = rotations.rotate(decoded, rotations.about(self.up, angles))
-        return decoded + center
+        return decoded * radius + center
 
     def encode(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Embeddings `[B, width]`. In evaluation, every call gives the same."""
-        code = self._code(*_centered(points, lengths)[:2])
+        code = self._code(*self._centered(points, lengths)[:2])
         return F.normalize(code - self.embedding_mean, dim=1) if self.unit_length else code
 
     def align(self, points: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -108,22 +114,22 @@ class Autoencoder(nn.Module):
 
         Returns the turned points, and the rotations `[B, 3, 3]`: `points @ rotations.mT`.
         """
-        centered, lengths, _ = _centered(points, lengths)
+        centered, kept, *_ = self._centered(points, lengths)
         if self.quaternion is not None:
-            quaternions = self.quaternion(centered, lengths).to(centered.dtype)
+            quaternions = self.quaternion(centered, kept).to(centered.dtype)
             angles = 2 * torch.atan2(quaternions[:, "wxyz".index(self.up)], quaternions[:, 0])
         elif self.pose == "search":
-            decoded = self.decoder(self._code(centered, lengths)).to(centered.dtype)
-            angles = search_angle(decoded, centered, lengths, self.up, thorough=True)
+            decoded = self.decoder(self._code(centered, kept)).to(centered.dtype)
+            angles = search_angle(decoded, centered, kept, self.up, thorough=True)
         else:
             raise ValueError('a model with pose="none" learns no canonical pose to align to')
-        turns = rotations.about(self.up, -angles)
+        turns = rotations.about(self.up, -angles.to(widen(points).dtype))
         return rotations.rotate(zero_padding(points, lengths), turns), turns
 
     @torch.no_grad()
     def fit_embedding_mean(self, batches: Iterable[Tensor]) -> None:
         """Replaces the running mean that training keeps by the exact one. Call `eval()` first."""
-        codes = [self._code(*_centered(points, None)[:2]) for points in batches]
+        codes = [self._code(*self._centered(points, None)[:2]) for points in batches]
         self.embedding_mean.copy_(torch.cat(codes).mean(0))
 
     def _code(self, points: Tensor, lengths: Tensor | None) -> Tensor:
@@ -132,9 +138,11 @@ class Autoencoder(nn.Module):
             self.embedding_mean.lerp_(code.detach().mean(0).to(self.embedding_mean.dtype), 0.1)
         return code
 
-
-def _centered(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
-    points = checks.cloud("points", points)
-    lengths = checks.per_cloud("lengths", lengths, points)
-    center = mean_over_points(points, lengths)[:, None]
-    return zero_padding(points - center, lengths), lengths, center
+    def _centered(self, points: Tensor, lengths: Tensor | None) -> Prepared:
+        """The decoder needs centred clouds even where nothing else is prepared."""
+        prepared = self.prepare(points, lengths)
+        if self.points is not None:
+            return prepared
+        points, lengths, *_ = prepared
+        center = mean_over_points(points, lengths)[:, None]
+        return Prepared(zero_padding(points - center, lengths), lengths, center, 1.0)

@@ -1,19 +1,20 @@
 """The RIConv paper's shape classifier."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..geometries import Geometry
 from ..groups import Axis
 from ..ops import checks
 from ..padding import mean_over_points
 from .head import Head
+from .preparation import Model
 from .pyramid import Encoder, Stage
 
 STAGES = (Stage(256, 64, 4, 128), Stage(128, 32, 2, 256), Stage(64, 16, 1, 512))
 _UNSAMPLED = Stage(None, 32, 2, 64)
 
 
-class Classifier(nn.Module):
+class Classifier(Model):
     """Three RIConv layers, then a prediction from each of the last 64 points.
 
     Args:
@@ -21,6 +22,8 @@ class Classifier(nn.Module):
         layers: 1 to 3 keep the first of the paper's layers; 4 puts an unsampled one in front.
         lift: False pools the raw geometry, with no MLP.
         pooled: predict once, from the maximum over the last layer's points.
+        points: how many points of each cloud it keeps. None takes clouds as they come, as the
+            paper does.
     """
 
     def __init__(
@@ -32,11 +35,12 @@ class Classifier(nn.Module):
         layers: int = 3,
         lift: bool = True,
         pooled: bool = False,
+        points: int | None = 1024,
     ) -> None:
-        super().__init__()
         checks.count("num_classes", num_classes, 1)
         checks.count("layers", layers, 1, 4)
-        self.settings = dict(
+        super().__init__(
+            points,
             num_classes=num_classes,
             geometry=geometry,
             axis=axis,
@@ -57,6 +61,7 @@ class Classifier(nn.Module):
         With `votes=True` it returns those, `[B, 64, classes]`. The paper trains on all of them.
         The votes past a short cloud's length are 0.
         """
+        points, lengths, *_ = self.prepare(points, lengths)
         level, features = self.encoder(points, lengths)[1][-1]
         lengths = level.lengths
         if self.pooled:  # features are not negative, so padding's zeros never win

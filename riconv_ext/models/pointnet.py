@@ -6,6 +6,7 @@ from ..nn import Dense
 from ..ops import checks
 from ..ops.dense_max import dense_max
 from .head import Head
+from .preparation import Model
 
 
 class PointNetEncoder(nn.Module):
@@ -21,17 +22,17 @@ class PointNetEncoder(nn.Module):
         return dense_max(rows, self.third, lengths=lengths)
 
 
-class PointNet(nn.Module):
+class PointNet(Model):
     """The PointNet classifier without its transform networks. It is called like `Classifier`."""
 
-    def __init__(self, num_classes: int) -> None:
-        super().__init__()
+    def __init__(self, num_classes: int, *, points: int | None = 1024) -> None:
         checks.count("num_classes", num_classes, 1)
-        self.settings = dict(num_classes=num_classes)
+        super().__init__(points, num_classes=num_classes)
         self.encoder, self.head = PointNetEncoder(1024), Head(1024, 512, 256, num_classes)
 
     def forward(
         self, points: Tensor, lengths: Tensor | None = None, *, votes: bool = False
     ) -> Tensor:
+        points, lengths, *_ = self.prepare(points, lengths)
         logits = self.head(self.encoder(points, lengths)[:, None], lengths)
         return logits if votes else logits[:, 0]

@@ -7,21 +7,31 @@ from ..geometries import Geometry
 from ..groups import Axis
 from ..nn import Dense, RIConv
 from ..ops import checks
+from ..ops.gather import gather
 from .head import Head
+from .preparation import Model
 from .pyramid import Encoder, Stage
 
 _DOWN = (Stage(512, 64, 4, 128), Stage(128, 32, 2, 256), Stage(32, 16, 1, 512))
 
 
-class Segmenter(nn.Module):
-    """A U-Net of RIConv layers. The shape's category is not an input."""
+class Segmenter(Model):
+    """A U-Net of RIConv layers. The shape's category is not an input.
+
+    It labels up to `points` points of each cloud, and the others take the logits of the nearest of
+    those. None takes clouds as they come, as the paper does.
+    """
 
     def __init__(
-        self, num_parts: int, *, geometry: Geometry = "paper", axis: Axis = "center"
+        self,
+        num_parts: int,
+        *,
+        geometry: Geometry = "paper",
+        axis: Axis = "center",
+        points: int | None = 2048,
     ) -> None:
-        super().__init__()
         checks.count("num_parts", num_parts, 1)
-        self.settings = dict(num_parts=num_parts, geometry=geometry, axis=axis)
+        super().__init__(points, num_parts=num_parts, geometry=geometry, axis=axis)
         self.encoder = Encoder(_DOWN, axis, geometry)
         self.up = nn.ModuleList(
             [
@@ -35,6 +45,11 @@ class Segmenter(nn.Module):
 
     def forward(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Logits `[B, N, parts]` for `[B, N, 3]`, and 0 for padding."""
+        prepared = self.prepare(points, lengths)
+        logits = self._logits(prepared.points, prepared.lengths)
+        return logits if self.points is None else gather(logits, prepared.nearest(points, lengths))
+
+    def _logits(self, points: Tensor, lengths: Tensor | None) -> Tensor:
         pyramid, skips = self.encoder(points, lengths)
         source, features = skips.pop()
         for layer, join in zip(self.up, self.join, strict=True):

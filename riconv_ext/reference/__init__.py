@@ -5,6 +5,7 @@ with the ops, check no arguments, take quadratic time, and can be differentiated
 """
 
 from .bin_pool import bin_pool
+from .box_frame import box_frame
 from .chamfer_distance import chamfer_distance
 from .dense_max import dense_max
 from .farthest_point_sample import farthest_point_sample
@@ -18,6 +19,7 @@ from .riconv import riconv
 
 __all__ = [
     "bin_pool",
+    "box_frame",
     "centroid",
     "chamfer_distance",
     "dense_max",

@@ -39,7 +39,7 @@ def test_the_classifiers_step_has_under_200_launches(monkeypatch, name, rotation
     monkeypatch.setattr(head, "drop_half", lambda rows: torch.native_dropout(rows, 0.5, True)[0])
     recipe, shapes = CLASSIFICATION[name], generate(70, 1, 1)
     step = Step(
-        rx.models.Classifier(10, geometry=recipe.geometry),
+        rx.models.Classifier(10, geometry=recipe.geometry, points=None),
         classify.make_loss(recipe, rotation, "y"),
         shapes.train,
         recipe,

@@ -32,10 +32,11 @@ def test_example_commands(tmp_path, monkeypatch):
     brief = ["--epochs", 1, "--points", 64]
     options = {"apply.py": [], "embed.py": [*brief, "--models", "default", "--grid", 4]}
     ran = set()
-    for page in "examples.md", "files.md":
+    for page in "examples.md", "models.md":
         text = (ROOT / "docs" / page).read_text()
         for code in re.findall(PYTHON_BLOCK, text):
             exec(code, {})
+        text = text.replace("\nriconv ", "\npython examples/apply.py ")
         for command in re.findall(r"(?m)^(?:python|torchrun .*) examples/(.*)", text):
             script, *arguments = shlex.split(command)
             run_example(script, *arguments, *options.get(script, brief))

@@ -10,8 +10,8 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "riconv_ext"
 # Each may import only itself and those before it.
 LAYERS = """
-version torch_internals geometries groups padding layers rotations native files folders
-reference ops nn models checkpoint
+version storage torch_internals geometries groups padding layers rotations native files folders
+reference ops nn models checkpoint commands
 """
 
 

@@ -1,0 +1,179 @@
+"""An invariant classifier: an upright network, run with each signed axis of the box frame as up."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..groups import Groups
+from ..nn import Dense, Lift
+from ..ops import checks
+from ..ops.bin_pool import bin_pool
+from ..ops.box_frame import box_frame
+from ..ops.farthest_point_sample import farthest_point_sample
+from ..ops.gather import gather
+from ..ops.group import group
+from ..ops.lift_pool import lift_pool
+from ..padding import real_counts
+from ..rotations import Up, rotate
+from .preparation import Model, farthest_from_origin
+from .pyramid import Stage
+
+STAGES = (
+    Stage(128, 24, 2, 64),
+    Stage(64, 16, 2, 128),
+    Stage(32, 12, 2, 192),
+    Stage(16, 16, 1, 384),
+)
+_FRAME_SAMPLES = 512  # as good a frame as from every point, and it ignores their density
+_WAYS = 6
+
+
+class Geometry(NamedTuple):
+    """What a cloud's six views share."""
+
+    frame: Tensor  # [B, 3, 3]
+    points: Tensor  # [B, N, 3], in that frame
+    picks: Tensor  # [B, M], the first layer's queries; each later layer takes a prefix
+    groups: list[Groups]  # each layer's, with distances in units of the neighbourhood's radius
+    radii: list[Tensor]  # each layer's, [B, M, 1, 1]
+
+
+class UprightLayer(nn.Module):
+    """RIConv that also sees where each neighbour is in an upright shape."""
+
+    def __init__(self, in_channels: int, stage: Stage) -> None:
+        super().__init__()
+        self.lift = Lift(12)
+        self.join = Dense((in_channels + Lift.out_channels) * stage.bins + 6, stage.channels)
+        self.mix = Dense(stage.channels, stage.channels) if in_channels else None
+
+    def forward(
+        self,
+        places: Tensor,
+        features: Tensor | None,
+        queries: Tensor,
+        groups: Groups,
+        radii: Tensor,
+    ) -> Tensor:
+        """`places` and `queries` hold the four and the six columns of `_coordinates`."""
+        neighbors = gather(places, groups.indices)
+        offsets = (neighbors - queries[:, :, None, :4]) / radii
+        groups = groups._replace(features=torch.cat([neighbors, offsets, groups.features], 3))
+        pooled = [lift_pool(groups, self.lift).flatten(2), queries]
+        if features is not None:
+            pooled.append(bin_pool(features, groups).flatten(2))
+        dtype = self.join.linear.weight.dtype if features is None else features.dtype
+        out = self.join(torch.cat([part.to(dtype) for part in pooled], 2))
+        return out if self.mix is None else out + self.mix(out)
+
+
+class SixWaysUp(Model):
+    """Classifies a shape stood six ways up, and trusts each view as far as it looks upright.
+
+    Args:
+        classes: their number, or their names.
+        points: how many points of each cloud it keeps.
+    """
+
+    def __init__(self, classes: int | Iterable[str], *, points: int = 1024) -> None:
+        if not isinstance(classes, Iterable):
+            classes = [str(number) for number in range(checks.count("classes", classes, 1))]
+        self.classes = [str(name) for name in classes]
+        checks.count("the number of classes", len(self.classes), 1)
+        super().__init__(checks.count("points", points, 1), classes=self.classes)
+        widths = [0, *(stage.channels for stage in STAGES)]
+        self.layers = nn.ModuleList(map(UprightLayer, widths, STAGES))
+        self.head = nn.Sequential(
+            Dense(2 * widths[-1], 512), nn.Dropout(0.3), Dense(512, 256), nn.Dropout(0.3)
+        )
+        self.scores, self.uprightness = nn.Linear(256, len(self.classes)), nn.Linear(256, 1)
+
+    def forward(
+        self, points: Tensor, lengths: Tensor | None = None, *, up: Up | None = None
+    ) -> Tensor:
+        """Log-probabilities `[B, classes]`, which serve as logits, for `[B, N, 3]` in any pose.
+
+        `up` is for training on shapes that are upright along that axis, at a quarter of the cost.
+        It returns `[B + B // 2, classes + 1]`: each shape the right way up, and then the first half
+        of them a wrong way. The last column is the logit of being upright.
+        """
+        geometry = self._geometry(points, lengths)
+        if up is not None:
+            hidden = self.head(self._pool(geometry, *_right_and_wrong_ways(geometry.frame, up)))
+            return torch.cat([self.scores(hidden), self.uprightness(hidden)], 1)
+        hidden = self.head(self._pool_every_way(geometry)).unflatten(0, (-1, _WAYS))
+        joint = self.scores(hidden).log_softmax(2) + self.uprightness(hidden).log_softmax(1)
+        return joint.logsumexp(1)
+
+    def encode(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Unit embeddings `[B, 768]`: each pooled feature's maximum over the six views."""
+        pooled = self._pool_every_way(self._geometry(points, lengths))
+        return F.normalize(pooled.unflatten(0, (-1, _WAYS)).amax(1), dim=1)
+
+    def _geometry(self, points: Tensor, lengths: Tensor | None) -> Geometry:
+        points, lengths, *_ = self.prepare(points, lengths)
+        start = 0 if self.training else farthest_from_origin(points)  # training has shuffled them
+        order = farthest_point_sample(points, _FRAME_SAMPLES, start=start, lengths=lengths)
+        frame = box_frame(gather(points, order), lengths=lengths)
+        points = rotate(points, frame)
+        # A cloud with too few points repeats them, so that only the first layer meets padding.
+        places = torch.arange(STAGES[0].samples or 0, device=points.device)
+        picks = order.gather(1, places % real_counts(points, lengths).clamp(min=1)[:, None])
+        source, sample = points, gather(points, picks)
+        center, all_groups, all_radii = points.new_zeros(points.shape[0], 3), [], []
+        for samples, k, bins, _ in STAGES:
+            queries = sample[:, :samples].contiguous()
+            groups = group(source, queries, k=k, bins=bins, center=center, lengths=lengths)
+            radii = groups.features[..., 0].amax(2).clamp(min=1e-4)[..., None, None]
+            units = torch.where(torch.arange(4, device=points.device) < 2, radii, 1)
+            all_groups.append(groups._replace(features=groups.features / units))
+            all_radii.append(radii)
+            source, lengths = queries, None
+        return Geometry(frame, points, picks, all_groups, all_radii)
+
+    def _pool_every_way(self, geometry: Geometry) -> Tensor:
+        views = torch.arange(geometry.points.shape[0] * _WAYS, device=geometry.points.device)
+        return self._pool(geometry, views // _WAYS, views % _WAYS)
+
+    def _pool(self, geometry: Geometry, clouds: Tensor, ways: Tensor) -> Tensor:
+        """The last layer's maximum and mean, for each of `clouds` stood one of `ways` up."""
+        coordinates = _coordinates(geometry.points.index_select(0, clouds), ways)
+        queries = gather(coordinates, geometry.picks.index_select(0, clouds))
+        places, features = coordinates[..., :4], None
+        for layer, shared, radii in zip(self.layers, geometry.groups, geometry.radii, strict=True):
+            groups = Groups(*(part.index_select(0, clouds) for part in shared))
+            queries = queries[:, : radii.shape[1]]
+            features = layer(places, features, queries, groups, radii.index_select(0, clouds))
+            places = queries[..., :4]
+        assert features is not None
+        return torch.cat([features.max(1)[0], features.mean(1)], 1)
+
+
+def _coordinates(points: Tensor, ways: Tensor) -> Tensor:
+    """`[B, N, 6]`: |x|, y, |z|, the distance from the y axis, x and z.
+
+    Axis `way // 2` becomes y, upside down if `way` is odd. The longer of the other two becomes x,
+    and each points along its skew, so nothing depends on the order or signs of the frame's axes.
+    """
+    rows = (ways[:, None] // 2 + torch.arange(3, device=ways.device)) % 3
+    columns = points.mT.gather(1, rows[..., None].expand(-1, -1, points.shape[1]))
+    y = columns[:, 0] * (1 - 2 * (ways[:, None] % 2))
+    level = columns[:, 1:]
+    squares = level.square()
+    level = level * torch.where((squares * level).sum(2, keepdim=True) < 0, -1, 1)
+    spread = squares.sum(2, keepdim=True)
+    x, z = torch.where(spread[:, :1] >= spread[:, 1:], level, level.flip(1)).unbind(1)
+    distance = squares.sum(1).clamp(min=1e-12).sqrt()
+    return torch.stack([x.abs(), y, z.abs(), distance, x, z], 2)
+
+
+def _right_and_wrong_ways(frame: Tensor, up: Up) -> tuple[Tensor, Tensor]:
+    checks.choice("up", up, ("x", "y", "z"))
+    heights = frame[:, :, "xyz".index(up)]
+    right = torch.stack([heights, -heights], 2).flatten(1).argmax(1)
+    clouds, half = torch.arange(frame.shape[0], device=frame.device), frame.shape[0] // 2
+    wrong = (right[:half] + torch.randint_like(right[:half], 1, _WAYS)) % _WAYS
+    return torch.cat([clouds, clouds[:half]]), torch.cat([right, wrong])
