@@ -45,11 +45,24 @@ struct FourthMoments {
     out[5] = a.z * b.x + a.x * b.z;
   }
 
+  // Takes any vector to the unit one at half its angle. Zero has angle 0.
+  static RX_HOST_DEVICE void halve_angle(T& x, T& y) {
+    const T size = max(abs(x), abs(y));
+    const T a = size == 0 ? 1 : x / size, b = size == 0 ? 0 : y / size;
+    const T length = std::sqrt(a * a + b * b);
+    x = a >= 0 ? length + a : abs(b);
+    y = a >= 0 ? b : b < 0 ? a - length : length - a;
+    const T inverse = 1 / std::sqrt(x * x + y * y);
+    x *= inverse;
+    y *= inverse;
+  }
+
   RX_HOST_DEVICE void rotate_to_maximum(Vec3<T>& u, Vec3<T>& v) const {
     const T real = contract(u, u, u, u) - 6 * contract(u, u, v, v) + contract(v, v, v, v);
     const T imaginary = 4 * (contract(u, u, u, v) - contract(u, v, v, v));
-    const T angle = std::atan2(imaginary, real) / 4;
-    const T cosine = std::cos(angle), sine = std::sin(angle);
+    T cosine = real, sine = imaginary;
+    halve_angle(cosine, sine);
+    halve_angle(cosine, sine);
     const Vec3<T> rotated = u * cosine + v * sine;
     v = v * cosine - u * sine;
     u = rotated;
