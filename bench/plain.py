@@ -107,7 +107,7 @@ def fold(module, code, grid):
 
 
 def autoencoder(model, points, angles):
-    """The embeddings paper's model, for centred points and their copies' angles `[B, R + 1]`."""
+    """The embeddings paper's model, for centred points and their copies' angles `[B, R]`."""
     copies = (points[:, None] @ rx.rotations.about(model.up, angles).mT).flatten(0, 1)
     pooled = (
         dense(model.encoder.g, pointnet(model.encoder.pointnet, copies))

@@ -72,7 +72,7 @@ def test_riconv_networks(race_step, data, contender, name, batch, size, targets)
 def test_embeddings_papers_model(race_step, data, contender):
     points, model = (
         data.shapes(32, 1024),
-        rx.models.Autoencoder("paper", points=None).to(data.device),
+        rx.models.Autoencoder("paper", copies=3, points=None).to(data.device),
     )
 
     def plain_loss(model, points, angles):

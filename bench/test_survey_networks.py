@@ -120,7 +120,7 @@ def test_pointnet_networks(race, data, contender, batch, size, mode):
 def test_the_papers_autoencoder(race, data, contender):
     points, model = (
         data.shapes(1, 900),
-        rx.models.Autoencoder("paper", points=None).to(data.device).eval(),
+        rx.models.Autoencoder("paper", copies=3, points=None).to(data.device).eval(),
     )
     points -= points.mean(1, keepdim=True)
     thirds = torch.arange(3, device=data.device)[None] * 2 * torch.pi / 3

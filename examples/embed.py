@@ -22,6 +22,7 @@ class Row:
     papers_ami: str = "-"  # train / test
     papers_svm: str | None = None  # ModelNet10 / ModelNet40; None leaves the row out of Table 2
     aligned: bool = False
+    augmented: bool = False  # rotated afresh at each step, where the paper rotates its data once
     transfer_repeats: int = 1  # to be fair to a baseline, it sees R times the data
 
 
@@ -30,7 +31,7 @@ ROWS = {
     "unaligned": Row(dict(preset="baseline"), "0.652 / 0.627", "79.0 / 65.1", transfer_repeats=2),
     "paper-r1": Row(dict(preset="paper", copies=1), "0.724 / 0.722"),
     "paper": Row(dict(preset="paper", copies=2), "0.753 / 0.726", "84.7 / 74.4"),
-    "default": Row(dict(preset="default"), papers_svm="-"),
+    "default": Row(dict(preset="default"), papers_svm="-", augmented=True),
 }
 
 
@@ -40,8 +41,11 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
         width=options.width or (512 if real else 64), grid=options.grid or (32 if real else 16)
     )
 
+    if not (row.aligned or row.augmented):
+        shapes = replace(shapes, train=scores.unaligned(shapes.train, shapes.up, repeats))
+
     def posed(points: Tensor) -> Tensor:
-        return points if row.aligned else scores.turn_by_degrees(points, shapes.up)[0]
+        return scores.turn_by_degrees(points, shapes.up)[0] if row.augmented else points
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
         points = posed(batch.points)
@@ -56,7 +60,7 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
     def finish(model: Autoencoder) -> None:
         model.fit_embedding_mean(map(posed, shapes.train.points.split(32)))
 
-    epochs = repeats * (options.epochs or (100 if real else 12))
+    epochs = options.epochs or (100 if real else 12)
     return train(run, build, loss, shapes, EMBEDDING, epochs, finish=finish)[0]
 
 
@@ -80,7 +84,7 @@ def clustering_table(run: Run, shapes: ShapeSet) -> str:
         "paper's",
         "invariance AMI",
         "SVM % (no transfer)",
-        "aligned share",
+        "aligned fraction",
     ]
     return table(header, lines, 3)
 

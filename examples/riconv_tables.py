@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from classify import fit, hits
 from pipeline import pictures
@@ -24,6 +24,7 @@ class Experiment:
     protocol: str = "z/z"
     points: int = 1024
     model: type[Classifier | PointNet] = Classifier
+    papers_seconds: float | None = None  # for an epoch, on a GTX 1080
 
 
 _FULL = Experiment(86.5)
@@ -43,10 +44,10 @@ TABLES = {
         "everything": _FULL,
     },
     "4": {
-        "1 layer": Experiment(46.8, dict(layers=1)),
-        "2 layers": Experiment(78.2, dict(layers=2)),
-        "3 layers": _FULL,
-        "4 layers": Experiment(86.8, dict(layers=4)),
+        "1 layer": Experiment(46.8, dict(layers=1), papers_seconds=43.8),
+        "2 layers": Experiment(78.2, dict(layers=2), papers_seconds=59.5),
+        "3 layers": Experiment(86.5, papers_seconds=74.5),
+        "4 layers": Experiment(86.8, dict(layers=4), papers_seconds=138.7),
         "128 points": Experiment(76.0, points=128),
         "256 points": Experiment(80.8, points=256),
         "512 points": Experiment(84.4, points=512),
@@ -61,6 +62,13 @@ TABLES = {
     },
 }
 _PAPERS_DEVIATIONS = {"RIConv": 0.1, "PointNet": 41.0}
+_EPOCHS, _ABLATION_EPOCHS, _ABLATIONS = 250, 160, ("3", "4")  # the paper's
+
+
+class Result(NamedTuple):
+    per_class: dict[str, float]
+    overall: float
+    seconds: float  # for an epoch
 
 
 class Trainer:
@@ -72,7 +80,7 @@ class Trainer:
         self.models: dict[str, Any] = {}
         self.sets: dict[int, ShapeSet] = {}
 
-    def per_class_and_overall(self, experiment: Experiment) -> tuple[dict[str, float], float]:
+    def result(self, experiment: Experiment, is_ablation: bool) -> Result:
         options, (in_training, in_test) = self.run.options, experiment.protocol.split("/")
         points = max(1, experiment.points * (options.points or 1024) // 1024)
         if points not in self.sets:
@@ -80,11 +88,13 @@ class Trainer:
         shapes = self.sets[points]
         choices = (f"{key}={value}" for key, value in experiment.settings.items())
         name = "-".join([experiment.model.__name__, in_training, str(points), *choices])
+        epochs = options.epochs or (_EPOCHS if options.data else 6)
+        if is_ablation and options.data and not options.epochs:
+            epochs, name = _ABLATION_EPOCHS, f"{name}-ablation"
         if name not in self.models:
             build = partial(
                 experiment.model, len(shapes.classes), **experiment.settings, points=None
             )
-            epochs = options.epochs or (250 if options.data else 6)
             self.models[name], self.histories[name] = fit(
                 self.run.within(name),
                 build,
@@ -94,28 +104,36 @@ class Trainer:
                 epochs,
             )
         scores = hits(self.models[name], shapes, in_test)
-        return shapes.per_class(scores), scores.mean().item()
+        seconds = statistics.median(epoch["seconds"] for epoch in self.histories[name])
+        return Result(shapes.per_class(scores), scores.mean().item(), seconds)
 
 
 def main(run: Run) -> None:
     trainer, reports = Trainer(run), []
     for number in run.options.tables:
+        experiments = TABLES[number]
         results = {
-            name: trainer.per_class_and_overall(each) for name, each in TABLES[number].items()
+            name: trainer.result(each, number in _ABLATIONS) for name, each in experiments.items()
         }
-        rows = [
-            [name, overall, TABLES[number][name].papers] for name, (_, overall) in results.items()
-        ]
+        rows = [[name, results[name].overall, each.papers] for name, each in experiments.items()]
         if number == "1":
             for model, papers in _PAPERS_DEVIATIONS.items():
-                deviation = statistics.stdev(results[f"{model} {p}"][1] for p in PROTOCOLS)
+                deviation = statistics.stdev(results[f"{model} {p}"].overall for p in PROTOCOLS)
                 rows.append([f"{model} deviation", deviation, papers])
             classes = [
-                [c, *(each[c] for each, _ in results.values())] for c in results["RIConv z/z"][0]
+                [c, *(each.per_class[c] for each in results.values())]
+                for c in results["RIConv z/z"].per_class
             ]
             reports.append(table(["Accuracy in each class, %", *results], classes))
-        title = f"{'Section' if '.' in number else 'Table'} {number}, accuracy %"
-        reports.append(table([title, "ours", "paper's (ModelNet40)"], rows))
+        title = f"{'Section' if '.' in number else 'Table'} {number}"
+        reports.append(table([f"{title}, accuracy %", "ours", "paper's (ModelNet40)"], rows))
+        times = [
+            [f"an epoch of {name}", results[name].seconds, each.papers_seconds]
+            for name, each in experiments.items()
+            if each.papers_seconds
+        ]
+        if times:
+            reports.append(table([f"{title}, seconds", "ours", "paper's (GTX 1080)"], times))
     if run.rank == 0:
         pictures.curves(run.folder / "convergence.png", trainer.histories)
     run.report("\n\n".join(reports))

@@ -43,13 +43,14 @@ def shape_ious(predicted: Tensor, true: Tensor, allowed: Tensor) -> Tensor:
 
 
 def evaluate(
-    model: nn.Module, shapes: ShapeSet, allowed: Tensor, rotation: str
+    model: nn.Module, shapes: ShapeSet, allowed: Tensor, rotation: str, knows_category: bool = True
 ) -> tuple[dict[str, float], Tensor]:
     """Each category's mIoU and the two means, and the predictions."""
     points, labels, parts = shapes.test
     assert parts is not None
     turned = turn_for_test(points, rotation, shapes.up)
-    predicted = predict(partial(predict_parts, model), turned, allowed[labels])
+    choices = allowed[labels] if knows_category else torch.ones_like(allowed[labels])
+    predicted = predict(partial(predict_parts, model), turned, choices)
     ious = shape_ious(predicted, parts, allowed[labels])
     scores = shapes.per_class(ious)
     means = {"class mIoU": sum(scores.values()) / len(scores), "instance mIoU": ious.mean().item()}
@@ -78,7 +79,7 @@ def main(run: Run) -> None:
     recipe = FINE_TUNING if options.init else SEGMENTATION[options.recipe]
     points = options.points or (2048 if options.data else 512)
     shapes = run.load(options.data, points)
-    epochs = options.epochs or (200 if options.data else 8)
+    epochs = options.epochs or (300 if options.data else 8)
     in_training, in_test = options.protocol.split("/")
     parts_of_classes = shapes.parts_of_classes()
     allowed = part_mask(parts_of_classes).to(run.device)
@@ -106,10 +107,12 @@ def main(run: Run) -> None:
     )
     upright, _ = evaluate(model, shapes, allowed, "upright")
     rotated, predicted = evaluate(model, shapes, allowed, in_test)
+    unmasked, _ = evaluate(model, shapes, allowed, in_test, knows_category=False)
     if run.rank == 0:
         draw(run, shapes, predicted)
-    rows = [[name, upright[name], rotated[name]] for name in upright]
-    run.report(table([f"mIoU after {epochs} epochs, %", "upright", options.protocol], rows, 2))
+    rows = [[name, upright[name], rotated[name], unmasked[name]] for name in upright]
+    header = ["upright", options.protocol, f"{options.protocol}, category unknown"]
+    run.report(table([f"mIoU after {epochs} epochs, %", *header], rows, 2))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from riconv_ext import rotations
 from riconv_ext.models import Autoencoder
 
 from . import pictures
-from .shapes import ShapeSet
+from .shapes import ShapeSet, Split
 from .training import predict
 
 
@@ -36,14 +36,18 @@ def turn_by_degrees(
     return rotations.rotate(points, turns), turns
 
 
+def unaligned(split: Split, up: rotations.Up, repeats: int = 1, seed: int = 0) -> Split:
+    """Each shape `repeats` times, in rotations that are the same on every call."""
+    points = turn_by_degrees(split.points.repeat(repeats, 1, 1), up, seed)[0]
+    return Split(points, split.labels.repeat(repeats))
+
+
 def embed(model: Autoencoder, shapes: ShapeSet, aligned: bool, repeats: int = 1) -> Embedded:
-    """`repeats` is how many turned copies of each training shape there are."""
-    arrays = []
-    for seed, split in enumerate([shapes.train, shapes.test]):
-        copies = repeats if split is shapes.train else 1
-        points = split.points.repeat(copies, 1, 1)
-        points = points if aligned else turn_by_degrees(points, shapes.up, seed)[0]
-        arrays += [predict(model.encode, points), split.labels.repeat(copies)]
+    """`repeats` is how many rotated copies of each training shape there are."""
+    train, test = shapes.train, shapes.test
+    if not aligned:
+        train, test = unaligned(train, shapes.up, repeats), unaligned(test, shapes.up, seed=1)
+    arrays = [each for s in (train, test) for each in (predict(model.encode, s.points), s.labels)]
     return Embedded(*(array.cpu().numpy() for array in arrays))
 
 
@@ -76,9 +80,10 @@ def invariance(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
 
 
 def alignment(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
-    """The share of turned test shapes that `align` poses within 15 degrees of their class.
+    """The fraction of rotated test shapes that `align` poses within 15 degrees of their class.
 
     Half turns are allowed. It means something only if the data's classes are aligned to begin with.
+    The picture is the paper's Figure 4: each input beside what is decoded from it.
     """
     points, labels, _ = shapes.test
     turned, applied = turn_by_degrees(points, shapes.up, seed=1)
@@ -90,14 +95,17 @@ def alignment(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
     near = ((degrees[:, None] - poses + 90) % 180 - 90).abs() <= 15
     agreeing = sum(near[labels == label].sum(0).max().item() for label in labels.unique())
 
-    aligned, rows = rotations.rotate(turned, found), []
+    rows = []
     for label in labels.unique()[:4].tolist():
-        members = (labels == label).nonzero()[:4, 0].tolist()
+        inputs = turned[labels == label][:4]
         rows.append(
             [
-                pictures.Panel(clouds[i].cpu().numpy(), f"{shapes.classes[label]}, {kind}")
-                for kind, clouds in (("turned", turned), ("aligned", aligned))
-                for i in members
+                pictures.Panel(cloud.cpu().numpy(), f"{shapes.classes[label]}, {kind}")
+                for kind, clouds in (
+                    ("input", inputs),
+                    ("decoded", predict(model.canonical, inputs)),
+                )
+                for cloud in clouds
             ]
         )
     pictures.clouds(picture, rows, shapes.up)

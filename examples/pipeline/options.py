@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Collection
 
-from riconv_ext.commands.arguments import positive
+from riconv_ext.commands.arguments import add_columns, positive
 
 from .recipes import PROTOCOLS
 from .sources import DOWNLOADS
@@ -32,6 +32,7 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
         choices=list("xyz"),
         help="the data's up axis (default: z for class folders, else y)",
     )
+    add_columns(parser)
     add("--points", type=positive, help="points in each shape (default: the paper's)")
     add("--epochs", type=positive, help="(default: the paper's, or a few on generated shapes)")
     add(

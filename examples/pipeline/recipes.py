@@ -75,7 +75,7 @@ CLASSIFICATION = {
     ),
 }
 SEGMENTATION = {
-    # Halved every 20 epochs of 200.
+    # Halved ten times in a run.
     "paper": Recipe(schedule=lambda progress: 0.5 ** int(10 * progress), jitter=0.01),
     "principal": _PRINCIPAL,
 }

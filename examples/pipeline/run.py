@@ -61,7 +61,9 @@ class Run:
             shapes = generate(points)
         else:
             with self._first_on_each_machine():
-                shapes = read_folder(locate(source), points, self.options.subset)
+                shapes = read_folder(
+                    locate(source), points, self.options.subset, self.options.columns
+                )
             shapes = replace(shapes, up=self.options.up or shapes.up)
             if self.rank == 0:
                 self._refuse_changed_data(f"{_absolute(source)}, {points} points", shapes)

@@ -1,7 +1,7 @@
 """Rotation-invariant shape embeddings, learned without labels."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from ..ops.precision import widen
 from ..padding import mean_over_points, zero_padding
 from .decoder import FoldingDecoder
 from .encoders import RIConvEncoder, RotationSetEncoder
+from .pointnet import PointNetEncoder
 from .pose import QuaternionNetwork, search_angle
 from .preparation import Model, Prepared
 
@@ -22,8 +23,9 @@ Preset = Literal["default", "paper", "baseline"]
 _PRESETS = {
     "default": ("riconv", "search", True),
     "paper": ("rotation_set", "quaternion", False),
-    "baseline": ("pointnet", "none", False),
+    "baseline": ("plain_pointnet", "none", False),
 }
+EncoderKind = Literal["riconv", "rotation_set", "pointnet", "plain_pointnet"]
 
 
 class Autoencoder(Model):
@@ -34,11 +36,12 @@ class Autoencoder(Model):
     Args:
         preset: "default" is the RIConv encoder with pose search and unit embeddings; "paper" is the
             rotation set with the quaternion network; "baseline" is PointNet and FoldingNet alone.
-        encoder, pose, unit_length: each overrides the preset's choice.
-        copies: R, the turned copies in the rotation set.
+        encoder, pose, unit_length: each overrides the preset's choice. Every encoder but
+            "plain_pointnet" is followed by the paper's layers g and f.
+        copies: R, the rotated copies that the rotation set pools.
         geometry: the RIConv encoder's features.
         up: the axis that shapes are turned about.
-        width: the size of the embedding and of the folds; the encoders are twice as wide.
+        width: the size of the embedding and of the folds; g and what leads to it are twice as wide.
         grid: the decoded shape has `grid * grid` points.
         points: how many points of each cloud it keeps. None takes clouds as they come, as the
             paper does.
@@ -50,7 +53,7 @@ class Autoencoder(Model):
         self,
         preset: Preset = "default",
         *,
-        encoder: Literal["riconv", "rotation_set", "pointnet"] | None = None,
+        encoder: EncoderKind | None = None,
         pose: Literal["search", "quaternion", "none"] | None = None,
         unit_length: bool | None = None,
         copies: int = 2,
@@ -64,7 +67,7 @@ class Autoencoder(Model):
         usual_encoder, usual_pose, usual_unit_length = _PRESETS[preset]
         kind, posing = encoder or usual_encoder, pose or usual_pose
         unit_length = usual_unit_length if unit_length is None else unit_length
-        checks.choice("encoder", kind, ("riconv", "rotation_set", "pointnet"))
+        checks.choice("encoder", kind, get_args(EncoderKind))
         checks.choice("pose", posing, ("search", "quaternion", "none"))
         checks.choice("up", up, ("x", "y", "z"))
         for name, value, least in ("copies", copies, 0), ("width", width, 2), ("grid", grid, 2):
@@ -82,12 +85,16 @@ class Autoencoder(Model):
         )
         self.pose, self.unit_length = posing, unit_length
         self.up: rotations.Up = up
-        self.encoder = (
-            RIConvEncoder(2 * width, geometry)
-            if kind == "riconv"
-            else RotationSetEncoder(2 * width, copies if kind == "rotation_set" else 0, up)
-        )
-        self.f = nn.Sequential(Dense(2 * width, width), nn.Linear(width, width))
+        self.encoder: nn.Module
+        if kind == "plain_pointnet":
+            self.encoder, self.f = PointNetEncoder(width), nn.Sequential()
+        else:
+            self.encoder = (
+                RIConvEncoder(2 * width, geometry)
+                if kind == "riconv"
+                else RotationSetEncoder(2 * width, copies if kind == "rotation_set" else 0, up)
+            )
+            self.f = nn.Sequential(Dense(2 * width, width), nn.Linear(width, width))
         self.decoder = FoldingDecoder(width, width, grid)
         self.quaternion = QuaternionNetwork(width) if self.pose == "quaternion" else None
         self.register_buffer("embedding_mean", torch.zeros(width))
@@ -108,6 +115,10 @@ class Autoencoder(Model):
         """Embeddings `[B, width]`. In evaluation, every call gives the same."""
         code = self._code(*self._centered(points, lengths)[:2])
         return F.normalize(code - self.embedding_mean, dim=1) if self.unit_length else code
+
+    def canonical(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """The decoded shapes `[B, grid * grid, 3]`, before they are rotated to the input's pose."""
+        return self.decoder(self._code(*self._centered(points, lengths)[:2]))
 
     def align(self, points: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Turns upright shapes about the up axis into their canonical pose.

@@ -13,9 +13,9 @@ from .pyramid import Encoder
 
 
 class RotationSetEncoder(nn.Module):
-    """The embeddings paper's: PointNet and g on a shape and its turned copies, then the maximum.
+    """The embeddings paper's: PointNet and g on rotated copies of a shape, then their maximum.
 
-    With no copies it is the baseline's plain PointNet.
+    With no copies it takes the shape as it stands.
     """
 
     def __init__(self, channels: int, copies: int, up: rotations.Up) -> None:
@@ -25,10 +25,10 @@ class RotationSetEncoder(nn.Module):
         self.pointnet, self.g = PointNetEncoder(channels), Dense(channels, channels)
 
     def forward(self, points: Tensor, lengths: Tensor | None) -> Tensor:
-        batch, size = points.shape[0], self.copies + 1
+        batch, size = points.shape[0], max(self.copies, 1)
         places = torch.arange(size, device=points.device)
-        if self.training:
-            degrees = torch.randint(360, (batch, size), device=points.device) * (places > 0)
+        if self.training and self.copies:
+            degrees = torch.randint(360, (batch, size), device=points.device)
         else:  # an odd division, as half and quarter turns show nothing new of most man-made shapes
             degrees = (places * 360 // (size | 1)).expand(batch, -1)
         turns = rotations.about(self.up, degrees.to(points.dtype).deg2rad())

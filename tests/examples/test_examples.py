@@ -6,6 +6,7 @@ import torch
 import trimesh
 from commands import run_example, write_small_set
 from pipeline.generated import generate
+from pipeline.shapes import ShapeSet, Split
 from support import turned
 
 import riconv_ext as rx
@@ -51,7 +52,7 @@ def row_of(folder, name):
 
 def test_the_classifier_and_segmenter_learn_and_ignore_rotation(runs):
     for folder, name, least in ("classify", "overall", 80), ("segment", "class mIoU", 45):
-        upright, rotated = map(float, row_of(runs / folder, name))
+        upright, rotated, *_ = map(float, row_of(runs / folder, name))
         assert upright > least and rotated == pytest.approx(upright, abs=0.2)
     assert (runs / "segment" / "parts.png").exists() and (
         runs / "classify" / "metrics.png"
@@ -74,6 +75,26 @@ def test_iou_by_shapenetparts_convention():
     )
 
 
+def test_a_part_of_another_category_is_wrong_unless_the_category_is_known():
+    split = Split(torch.zeros(1, 4, 3), torch.tensor([1]), torch.tensor([[1, 1, 2, 2]]))
+    shapes, allowed = ShapeSet(split, split, ["a", "b"], "y"), segment.part_mask([[0], [1, 2]])
+    logits = torch.tensor([[[9.0, 1, 0], [0, 1, 0], [0, 0, 1], [0, 0, 1]]])
+    scores = [
+        segment.evaluate(lambda _: logits, shapes, allowed, "z", known)[0]["b"]
+        for known in (True, False)
+    ]
+    assert scores == [100, 75]
+
+
+def test_the_unaligned_baseline_gets_more_data_and_not_more_epochs(runs):
+    baseline, paper = (
+        rx.load_checkpoint(runs / "embed" / f"{name}-transfer" / "checkpoint.pt")[1]
+        for name in ("unaligned", "paper")
+    )
+    steps = [int(each["optimizer"]["state"][0]["step"]) for each in (baseline, paper)]
+    assert len(baseline["history"]) == len(paper["history"]) and steps == [4, 2]
+
+
 def test_every_ablation_trains(tmp_path, small):
     run_example("riconv_tables.py", *small, "--epochs", 1, "--out", tmp_path)
     for name, experiment in (
@@ -81,6 +102,7 @@ def test_every_ablation_trains(tmp_path, small):
     ):
         ours, papers = map(float, row_of(tmp_path, f"{name} "))
         assert 0 <= ours <= 100 and papers == experiment.papers
+    assert row_of(tmp_path, "an epoch of 4 layers")[1] == "138.7"
     assert (
         len(list(tmp_path.glob("*/checkpoint.pt"))) == 15
         and (tmp_path / "convergence.png").exists()

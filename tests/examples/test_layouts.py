@@ -238,6 +238,15 @@ def test_as_many_faces_as_vertices_need_a_suffix(tmp_path):
     assert np.array_equal(labels, np.where(on_the_slope, points.argmax(1) == 0, points[:, 0] > 0.5))
 
 
+def test_columns_reach_the_tables(tmp_path):
+    for name in "a/1.csv", "a/2.csv":
+        put(tmp_path / name, "t,u,v,w\n9,0,0,-1\n8,0,0,1\n")
+    with pytest.raises(ValueError, match="t, u, v, w"):
+        layouts.read_folder(tmp_path, 2)
+    for columns, axis in (["u", "v", "w"], 2), ([3, 2, 1], 0):
+        assert layouts.read_folder(tmp_path, 2, None, columns).test.points[0, 1, axis] == 1
+
+
 def test_a_damaged_cache_is_made_again(tmp_path):
     checksum = layouts.read_folder(boxes(tmp_path, "a/1.off", "a/2.off"), 8).checksum()
     (cached,) = sources.cache_folder().glob("samples-*")

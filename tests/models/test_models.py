@@ -8,6 +8,7 @@ import riconv_ext as rx
 from riconv_ext import native
 from riconv_ext.models import Autoencoder, Classifier, Segmenter
 from riconv_ext.models.head import drop_half
+from riconv_ext.models.pointnet import PointNetEncoder
 from riconv_ext.models.pose import search_angle
 
 each_model = pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
@@ -100,6 +101,27 @@ def test_encode_repeats(fast_device, preset):
     model = Autoencoder(preset, width=16).to(fast_device).eval()
     points = surface(2, 99, torch.float32).to(fast_device)
     assert torch.equal(model.encode(points), model.encode(points))
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_the_rotation_set_pools_r_copies_and_rotates_each(copies):
+    model, seen = Autoencoder("paper", copies=copies, width=16, points=None), []
+    model.encoder.pointnet.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    points = surface(3, 50, torch.float32)
+    points -= points.mean(1, keepdim=True)
+    model.encode(points)
+    rotated = seen[0].view(3, copies, 50, 3)
+    assert_close(rotated[..., 1], points[:, None, :, 1].expand(-1, copies, -1))
+    assert ((rotated - points[:, None]).abs().amax((2, 3)) > 1e-3).all()
+
+
+def test_the_baseline_is_pointnet_and_foldingnet_alone():
+    model = Autoencoder("baseline", width=16, points=None).eval()
+    points = surface(2, 50, torch.float32)
+    points -= points.mean(1, keepdim=True)
+    assert isinstance(model.encoder, PointNetEncoder)
+    assert_close(model.canonical(points), model.decoder(model.encoder(points)))
+    assert_close(model(points), model.canonical(points))
 
 
 def test_default_embeddings_are_centred_and_of_unit_length():
