@@ -70,7 +70,7 @@ def load_checkpoint(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
 
 def _migrate_from_1(contents: dict[str, Any]) -> dict[str, Any]:
     """Those models took their input as it came, and a rotation set pooled one copy more."""
-    settings = dict(contents["settings"], points=None)
+    settings: dict[str, Any] = dict(contents["settings"], points=None)
     if settings.get("encoder") == "rotation_set":
         settings["copies"] += 1
     return dict(contents, settings=settings)

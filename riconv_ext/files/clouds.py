@@ -16,7 +16,7 @@ def read_pcd(path: Path, columns: Columns) -> Shape:
     if not (last := re.search(rb"(?i)[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\r|\n)", data)):
         raise Fault("it does not start with a whole PCD header")
     lines = [line.lower().split() for line in text_rows(data[: last.end()])]
-    header, body = {key: values for key, *values in lines}, data[last.end() :]
+    header, at = {key: values for key, *values in lines}, last.end()
     # Older versions say COLUMNS, and may leave out the sizes, types, counts and height.
     names = header.get("fields") or header["columns"]
     sizes, kinds, counts = (
@@ -26,18 +26,18 @@ def read_pcd(path: Path, columns: Columns) -> Shape:
     count = math.prod(map(int, header.get("points") or header["width"] + header.get("height", [])))
     axes, encoding = choose_axes(names, columns), header["data"][0]
     if encoding == "ascii":
-        rows, places = text_rows(body), np.cumsum([0, *map(int, counts)])
+        rows, places = text_rows(data[at:]), np.cumsum([0, *map(int, counts)])
         points = read_points(rows, count, places[axes].tolist())
         check_count(count, count + sum(1 for _ in rows), "points")
         return Shape(points)
     fields = [(f"<{k}{s}", int(c)) for k, s, c in zip(kinds, sizes, counts, strict=True)]
     if encoding == "binary":
-        table = np.frombuffer(body, [("", kind, (width,)) for kind, width in fields], count)
+        table = np.frombuffer(data, [("", kind, (width,)) for kind, width in fields], count, at)
     else:
         import lzf
 
-        packed, size = np.frombuffer(body, "<u4", 2).tolist()
-        body = lzf.decompress(body[8 : 8 + packed], size)
+        packed, size = np.frombuffer(data, "<u4", 2, at).tolist()
+        body = lzf.decompress(data[at + 8 : at + 8 + packed], size)
         # It is stored a field at a time, and PCL leaves the padding out.
         layout = [("", kind, (count, width)) for kind, width in fields]
         if np.dtype(layout).itemsize != size:
