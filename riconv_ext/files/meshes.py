@@ -1,4 +1,4 @@
-"""OFF and OBJ, which are tables to NumPy, and STL and glTF through trimesh."""
+"""OFF, OBJ and binary STL, which are tables to NumPy, and text STL and glTF through trimesh."""
 
 import codecs
 import io
@@ -63,11 +63,12 @@ def read_obj(path: Path, _: Columns) -> Shape:
 
 def read_stl(path: Path, _: Columns) -> Shape:
     data = path.read_bytes()
-    if len(data) != 84 + 50 * int.from_bytes(data[80:84], "little"):
-        if b"\0" in data or b"endsolid" not in data.rstrip()[-1024:].splitlines()[-1].lower():
-            raise Fault('it is truncated, or is no STL: no size or "endsolid" marks its end')
-        data = "".join(text_rows(data)).encode()
-    return _read_scene(data, "stl", {})
+    if len(data) == 84 + 50 * int.from_bytes(data[80:84], "little"):
+        corners = np.frombuffer(data, "3<f4, 9<f4, <u2", offset=84)["f1"].astype(np.float64)
+        return Shape(corners.reshape(-1, 3), np.arange(3 * len(corners)).reshape(-1, 3))
+    if b"\0" in data or b"endsolid" not in data.rstrip()[-1024:].splitlines()[-1].lower():
+        raise Fault('it is truncated, or is no STL: no size or "endsolid" marks its end')
+    return _read_scene("".join(text_rows(data)).encode(), "stl", {})
 
 
 def read_gltf(path: Path, _: Columns) -> Shape:

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
     def sample_faces(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """A mesh's `sample`, and the triangle that each point lies on."""
         assert self.faces is not None
-        a, b, c = self.vertices[self.faces.T]
+        a, b, c = self.vertices.take(self.faces.T, 0)
         areas = np.linalg.norm(np.cross(b - a, c - a), axis=1).cumsum()
         random = np.random.default_rng(0).random
         chosen, weights = areas.searchsorted(random(count) * areas[-1]), random((count, 2, 1))
