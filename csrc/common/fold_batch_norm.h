@@ -14,18 +14,26 @@ struct Affine {
   double scale, shift;
 };
 
+// What the backward pass needs of a channel, besides its moments.
+struct Normalization {
+  Statistics statistics;
+  Affine affine;
+};
+
+constexpr int kSavedColumns = 1 + sizeof(Normalization) / sizeof(double);
+
 template <class T>
 struct NormedLinear {
   int64_t channels, width;
   const T* linear;  // [channels, width]
   Norm<T> norm;
-  // For the backward pass, or null: each row of the moments, then the mean and variance used.
+  // For the backward pass, or null: each row of the moments, then its Normalization.
   double* saved;
 
   RX_HOST_DEVICE const T* row(int64_t c) const { return linear + c * width; }
-  RX_HOST_DEVICE double* saved_row(int64_t c) const { return saved + c * (width + 3); }
-  RX_HOST_DEVICE Statistics saved_statistics(int64_t c) const {
-    return {saved_row(c)[width + 1], saved_row(c)[width + 2]};
+  RX_HOST_DEVICE double* saved_row(int64_t c) const { return saved + c * (width + kSavedColumns); }
+  RX_HOST_DEVICE Normalization& saved_norm(int64_t c) const {
+    return *reinterpret_cast<Normalization*>(saved_row(c) + width + 1);
   }
 
   // `moments` is null in evaluation, here and below.
@@ -41,27 +49,23 @@ struct NormedLinear {
     return team.sum(sum);
   }
 
-  RX_HOST_DEVICE Statistics statistics(int64_t c, double squares, const double* moments,
-                                       const Running<T>& running) const {
-    if (!has_statistics(rows(moments))) return running[c];
-    return Statistics::from_sums(moments[c * (width + 1) + width], squares, rows(moments));
-  }
-
-  RX_HOST_DEVICE Affine affine(int64_t c, const Statistics& s) const {
-    const double scale = norm.scale(s, c);
-    return {scale, norm.bias[c] - s.mean * scale};
+  RX_HOST_DEVICE Normalization normalization(int64_t c, double squares, const double* moments,
+                                             const Running<T>& running) const {
+    const T weight = norm.weight[c], bias = norm.bias[c];
+    const Statistics s =
+        has_statistics(rows(moments))
+            ? Statistics::from_sums(moments[c * (width + 1) + width], squares, rows(moments))
+            : running[c];
+    const double scale = weight * s.inverse_deviation(norm.eps);
+    return {s, {scale, bias - s.mean * scale}};
   }
 
   // Records what channel c used, for the backward pass and in the running statistics.
-  RX_HOST_DEVICE void save_statistics(int64_t c, const Statistics& s, const double* moments,
-                                      const Running<T>& running) const {
-    running.track(c, s, rows(moments));
-    if (!saved) return;
-    saved_row(c)[width + 1] = s.mean;
-    saved_row(c)[width + 2] = s.variance;
-    if (c > 0) return;
-    saved_row(channels)[width + 1] = 0;
-    saved_row(channels)[width + 2] = 0;
+  RX_HOST_DEVICE void save(int64_t c, const Normalization& used, const double* moments,
+                           const Running<T>& running) const {
+    running.track(c, used.statistics, rows(moments));
+    if (saved) saved_norm(c) = used;
+    if (saved && c == 0) saved_norm(channels) = {};
   }
 
   // For each row c up to and including `channels`.
@@ -76,11 +80,11 @@ struct NormedLinear {
   RX_HOST_DEVICE Affine fold(Team team, int64_t c, const double* moments,
                              const Running<T>& running) const {
     const double squares = moments ? sum_of_squares(team, c, moments) : 0;
-    const Statistics s = statistics(c, squares, moments, running);
-    if (team.rank() == 0) save_statistics(c, s, moments, running);
+    const Normalization used = normalization(c, squares, moments, running);
+    if (team.rank() == 0) save(c, used, moments, running);
     save_moments(team, c, moments);
     if (c == 0) save_moments(team, channels, moments);
-    return affine(c, s);
+    return used.affine;
   }
 };
 
@@ -93,13 +97,11 @@ struct LayerGradient {
   T* grad_weight;
   T* grad_bias;
 
-  RX_HOST_DEVICE Affine affine(int64_t c) const {
-    return layer.affine(c, layer.saved_statistics(c));
-  }
+  RX_HOST_DEVICE Affine affine(int64_t c) const { return layer.saved_norm(c).affine; }
 
   // Writes the norm's gradients. `along` is the sum of g z, and `plain` that of g.
   RX_HOST_DEVICE NormGradient<double> write_norm(int64_t c, double along, double plain) const {
-    const Statistics s = layer.saved_statistics(c);
+    const Statistics s = layer.saved_norm(c).statistics;
     const GradientSums<double> sums{along - plain * s.mean, plain};
     grad_weight[c] = sums.centered * s.inverse_deviation(layer.norm.eps);
     grad_bias[c] = plain;
@@ -109,7 +111,7 @@ struct LayerGradient {
   RX_HOST_DEVICE void write_linear(int64_t c, int64_t j, double sum, double scale,
                                    const NormGradient<double>& norm) const {
     const double sum_of_x = layer.saved_row(layer.channels)[j];
-    const double centered = layer.saved_row(c)[j] - layer.saved_statistics(c).mean * sum_of_x;
+    const double centered = layer.saved_row(c)[j] - layer.saved_norm(c).statistics.mean * sum_of_x;
     grad_linear[c * layer.width + j] = sum * scale + norm.offset * sum_of_x + norm.slope * centered;
   }
 
@@ -130,7 +132,7 @@ struct LayerGradient {
   RX_HOST_DEVICE void add_through_statistics(const NormGradient<double>* norms, const T* x,
                                              T* grad) const {
     for (int64_t c = 0; c < layer.channels; ++c) {
-      T centered = -T(layer.saved_statistics(c).mean);
+      T centered = -T(layer.saved_norm(c).statistics.mean);
       for (int64_t j = 0; j < layer.width; ++j) centered += layer.row(c)[j] * x[j];
       const T grad_z = T(norms[c].slope) * centered + T(norms[c].offset);
       for (int64_t j = 0; j < layer.width; ++j) grad[j] += grad_z * layer.row(c)[j];

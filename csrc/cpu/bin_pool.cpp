@@ -71,7 +71,7 @@ void bin_pool(const Context& context, const BinPool<T>& args) {
       for (int64_t s = 0; s < bins.count; ++s) {
         int count = 0;
         for (int j = bins.edge(q, s), stop = bins.edge(q, s + 1); j < stop; ++j)
-          count += (rows[count] = args.row(q, j)) >= 0;
+          count += (rows[count] = args.row(args.slots_of(q), j)) >= 0;
         const int64_t cell = q * bins.count + s;
         pool_bin(values, args.channels, rows.get(), count, args.pooled + cell * args.stride,
                  args.argmax + cell * args.channels);

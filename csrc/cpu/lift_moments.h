@@ -112,7 +112,7 @@ void add_dense_gradient(const Context& context, const LiftPoolBackward<T>& args,
   for (int c = 0; c < kLifted; ++c) {
     T* row = factors + c * (kHidden + 1);
     for (int i = 0; i < kHidden; ++i) row[i] = T(norms[c].slope) * output.row(c)[i];
-    row[kHidden] = norms[c].offset - norms[c].slope * output.saved_statistics(c).mean;
+    row[kHidden] = norms[c].offset - norms[c].slope * output.saved_norm(c).statistics.mean;
   }
   alignas(64) T slope[(kHidden + 1) * kHidden];  // its last row is the constant term
   multiply<3>(Strided<T>{factors, 1, kHidden + 1}, output.linear, kHidden + 1, kLifted, kHidden,

@@ -23,14 +23,14 @@ struct Maxima {
 
 // Over slots [from, to), whose rows of `values` are row_of(slot), or negative to be skipped.
 template <int kCount, class T, class RowOf>
-__device__ Maxima<T, kCount> pool_slots(const T* values, int64_t channels, int from, int to,
+__device__ Maxima<T, kCount> pool_slots(const T* values, uint32_t channels, int from, int to,
                                         RowOf row_of) {
   constexpr int kAtOnce = 4;
   Maxima<T, kCount> best{};
   int first = -1;
   while (from < to && (first = row_of(from)) < 0) ++from;
   const auto load = [&](int row) {
-    return *reinterpret_cast<const Packed<T, kCount>*>(values + row * channels);
+    return *reinterpret_cast<const Packed<T, kCount>*>(values + uint64_t{uint32_t(row)} * channels);
   };
 #pragma unroll
   for (int c = 0; c < kCount; ++c) best.rows.at[c] = first;
@@ -64,9 +64,9 @@ __device__ void pool_channels(const BinPool<T>& args, const T* values, int64_t q
                               int channel) {
   const Bins& bins = args.bins;
   const int64_t cell = query * bins.count + bin;
-  const auto best = pool_slots<kCount>(values + channel, args.channels, bins.edge(query, bin),
-                                       bins.edge(query, bin + 1),
-                                       [&](int slot) { return args.row(query, slot); });
+  const auto best = pool_slots<kCount>(
+      values + channel, args.channels, bins.edge(query, bin), bins.edge(query, bin + 1),
+      [&, slots = args.slots_of(query)](int slot) { return args.row(slots, slot); });
   *reinterpret_cast<Packed<T, kCount>*>(args.pooled + cell * args.stride + channel) = best.values;
   *reinterpret_cast<Packed<int32_t, kCount>*>(args.argmax + cell * args.channels + channel) =
       best.rows;

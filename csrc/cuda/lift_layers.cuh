@@ -38,67 +38,62 @@ inline int lift_blocks(const Context& context, const Bins& bins, int warps) {
   return max<int64_t>(1, filling * waves);
 }
 
-// Calls body(query) for this warp's queries. A block's are consecutive, so they share a cloud.
-template <class Body>
-__device__ void for_own_queries(const Bins& bins, Body body) {
-  const int64_t end = bins.queries * (blockIdx.x + 1) / gridDim.x;
-  for (int64_t q = bins.queries * blockIdx.x / gridDim.x + warp_id(); q < end;
-       q += blockDim.x / kWarp)
-    body(q);
-}
+// A block's queries are consecutive, so they share a cloud.
+struct OwnQueries {
+  int64_t first, end;
 
-// A layer with its batch norm folded in, in shared memory. Rows are 8 words past a multiple of 32
-// apart, so that a block of a Matrix loads with no bank conflicts.
-template <class T, int kChannels, int kWidth>
-struct alignas(16) Folded {
-  T weights[kChannels][kWidth == kHidden ? kWidth + 8 : kWidth];
-  T scales[kChannels], shifts[kChannels];
-
-  // affine_of(c) runs on one thread for each channel.
-  template <bool kTf32 = false, class AffineOf>
-  __device__ void fill(const NormedLinear<T>& layer, AffineOf affine_of) {
-    for (int i = threadIdx.x; i < kChannels * kWidth; i += blockDim.x) {
-      const int c = i / kWidth, j = i % kWidth;
-      weights[c][j] = j < layer.width ? layer.linear[c * int(layer.width) + j] : 0;
-    }
-    if (const int c = threadIdx.x; c < kChannels) {
-      const Affine affine = affine_of(c);
-      scales[c] = affine.scale;
-      shifts[c] = affine.shift;
-    }
-    __syncthreads();
-    for (int i = threadIdx.x; i < kChannels * kWidth; i += blockDim.x)
-      weights[i / kWidth][i % kWidth] *= operand<kTf32>(scales[i / kWidth]);
-    __syncthreads();
+  explicit __device__ OwnQueries(const Bins& bins) {
+    const int64_t each = bins.queries / gridDim.x, b = blockIdx.x;
+    const int64_t longer = bins.queries - each * gridDim.x;
+    first = b * each + min(b, longer);
+    end = first + each + (b < longer);
   }
 
-  // With the statistics that an earlier kernel saved.
-  template <bool kTf32 = false>
-  __device__ void restore(const NormedLinear<T>& layer) {
-    fill<kTf32>(layer, [&](int c) { return layer.affine(c, layer.saved_statistics(c)); });
+  // Calls body(query) for this warp's.
+  template <class Body>
+  __device__ void for_each(Body body) const {
+    for (int64_t q = first + warp_id(); q < end; q += blockDim.x / kWarp) body(q);
+  }
+};
+
+// A batch norm as each channel's scale and shift, in shared memory. The next barrier completes it.
+template <class T, int kChannels>
+struct FoldedNorm {
+  T scales[kChannels], shifts[kChannels];
+
+  // As an earlier kernel saved it. `thread` is the first of those that do the work.
+  __device__ void restore(const NormedLinear<T>& layer, int thread = 0) {
+    if (const uint32_t c = threadIdx.x - thread; c < kChannels) set(c, layer.saved_norm(c).affine);
   }
 
   // From the batch's moments, or in evaluation (null) from the running statistics. Every block
-  // works that out, and the first records it. Few threads use doubles, which most cards are slow
-  // at.
-  template <bool kTf32 = false>
+  // works that out, and the last, which has the fewest queries, records it. Few threads use
+  // doubles, which most cards are slow at.
   __device__ void fold(const NormedLinear<T>& layer, const Running<T>& running,
-                       const double* moments) {
+                       const double* moments, int thread = 0) {
     using Eight = Lanes<8>;
     __shared__ double squares[kChannels];
-    for (int c = threadIdx.x / Eight::kSize; moments && c < kChannels;
-         c += blockDim.x / Eight::kSize) {
-      const double sum = layer.sum_of_squares(Eight{}, c, moments);
-      if (Eight{}.rank() == 0) squares[c] = sum;
+    if (moments) {
+      for (int c = threadIdx.x / Eight::kSize; c < kChannels; c += blockDim.x / Eight::kSize) {
+        const double sum = layer.sum_of_squares(Eight{}, c, moments);
+        if (Eight{}.rank() == 0) squares[c] = sum;
+      }
+      __syncthreads();
     }
-    __syncthreads();
-    fill<kTf32>(layer, [&](int c) {
-      const Statistics s = layer.statistics(c, moments ? squares[c] : 0, moments, running);
-      if (blockIdx.x == 0) layer.save_statistics(c, s, moments, running);
-      return layer.affine(c, s);
-    });
-    for (int c = thread_number() / kWarp; c <= kChannels; c += gridDim.x * blockDim.x / kWarp)
-      layer.save_moments(Team{}, c, moments);
+    if (const uint32_t c = threadIdx.x - thread; c < kChannels) {
+      const Normalization used = layer.normalization(c, moments ? squares[c] : 0, moments, running);
+      set(c, used.affine);
+      if (blockIdx.x == gridDim.x - 1) layer.save(c, used, moments, running);
+    }
+    if (warp_id() == int(blockDim.x) / kWarp - 1)
+      for (int c = blockIdx.x; c <= kChannels; c += gridDim.x)
+        layer.save_moments(Team{}, c, moments);
+  }
+
+ private:
+  __device__ void set(int c, const Affine& affine) {
+    scales[c] = affine.scale;
+    shifts[c] = affine.shift;
   }
 };
 
@@ -110,50 +105,73 @@ class HiddenLayer {
  public:
   using T = typename Variant::T;
   static constexpr int kChunks = Variant::kWidth / 4;
-  using Shared = Folded<T, kHidden, Variant::kWidth>;
+  using Raw = Matrix<T, 1, kChunks>;  // the two columns are the tile's two halves
   using Features = Matrix<T, 2, kChunks>;
 
-  __device__ HiddenLayer(const Shared& folded, int width) : width_(width) {
+  __device__ HiddenLayer(const NormedLinear<T>& layer, const FoldedNorm<T, kHidden>& norm)
+      : width_(layer.width) {
 #pragma unroll
     for (int i = 0; i < kUnitBlocks; ++i) {
-      unit_shifts_[i] = folded.shifts[kBlock * i + block_row()];
+      const int unit = kBlock * i + block_row();
+      unit_shifts_[i] = norm.shifts[unit];
 #pragma unroll
-      for (int e = 0; e < 2; ++e) row_shifts_[i][e] = folded.shifts[kBlock * i + block_column(e)];
-#pragma unroll
-      for (int d = 0; d < kChunks; ++d)
-        weights_[i][d] = folded.weights[kBlock * i + block_row()][4 * d + lane_id() % 4];
-    }
-  }
-
-  // feature_of(row, f) gives a feature of one of the tile's 16 rows. Lanes add to `faults` a value
-  // that is 0 unless one is not finite.
-  template <class FeatureOf>
-  __device__ Features load(FeatureOf feature_of, T* faults = nullptr) const {
-    Features x;
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
+      for (int e = 0; e < 2; ++e) row_shifts_[i][e] = norm.shifts[kBlock * i + block_column(e)];
 #pragma unroll
       for (int d = 0; d < kChunks; ++d) {
         const int f = 4 * d + lane_id() % 4;
-        const T value = f < width_ ? feature_of(kBlock * i + block_row(), f) : 0;
-        if (faults) *faults = std::fma(value, T(0), *faults);
-        x.at[i][d][0] = part(value, 0);
-        x.at[i][d][1] = part(value, 1);
+        weights_[i][d] = f < width_ ? layer.linear[unit * width_ + f] * norm.scales[unit] : 0;
       }
-    return x;
+    }
   }
 
-  // The rows from `first` of one query, with zeros from `filled` on.
-  __device__ Features load(const T* features, int first, int filled) const {
-    return load(
-        [&](int r, int f) { return first + r < filled ? features[(first + r) * width_ + f] : 0; });
+  // feature_of(row, f) gives a feature of one of the tile's 16 rows.
+  template <class FeatureOf>
+  __device__ Raw load(FeatureOf feature_of) const {
+    return Raw::from([&](int, int d, int half) {
+      const int f = 4 * d + lane_id() % 4;
+      return f < width_ ? feature_of(kBlock * half + block_row(), f) : 0;
+    });
+  }
+
+  // With zeros past the first `count` rows.
+  static __device__ Features split(const Raw& raw, int count = kTileRows) {
+    return Features::from([&](int half, int d, int e) {
+      return part(kBlock * half + block_row() < count ? raw.at[0][d][half] : 0, e);
+    });
+  }
+
+  // Calls body(query, first slot, real rows from it, features) for each tile of this warp's queries
+  // that has a real row. The next tile's loads are in flight meanwhile.
+  template <class Body>
+  __device__ void for_each_tile(const Rows<T>& rows, Body body) const {
+    const OwnQueries own(rows.bins);
+    const int k = rows.bins.k;
+    int64_t q = own.first + warp_id();
+    if (q >= own.end || k == 0) return;
+    const auto load_tile = [&](int64_t query, int first) {
+      const T* features = rows.features + query * (k * width_);
+      return load([&](int r, int f) { return features[min(first + r, k - 1) * width_ + f]; });
+    };
+    Raw next = load_tile(q, 0);
+    for (int next_end = rows.bins.of(q)[rows.bins.count]; q < own.end; q += blockDim.x / kWarp) {
+      const int filled = min(next_end, k);
+      const int64_t next_query = min(q + blockDim.x / kWarp, own.end - 1);
+      next_end = rows.bins.of(next_query)[rows.bins.count];
+      if (filled <= 0) next = load_tile(next_query, 0);
+      for (int first = 0; first < filled; first += kTileRows) {
+        const Features x = split(next, filled - first);
+        const bool is_last = first + kTileRows >= filled;
+        next = load_tile(is_last ? next_query : q, is_last ? 0 : first + kTileRows);
+        body(q, first, filled - first, x);
+      }
+    }
   }
 
   // h, as an operand: [row, unit].
   __device__ Matrix<T, 2, kUnitBlocks> by_row(const Features& x) const {
     auto h = Matrix<T, 2, kUnitBlocks>::from([&](int, int j, int e) { return row_shifts_[j][e]; });
     for_each_product(x, [&](const auto& own, const auto& weights) { add_exact(h, own, weights); });
-    h.for_each([](int, int, int, T& value) { value = operand<Variant::kTf32>(relu(value)); });
+    h.for_each([](int, int, int, T& value) { value = rectify(value, true); });
     return h;
   }
 
@@ -162,13 +180,17 @@ class HiddenLayer {
     auto h = Matrix<T, kUnitBlocks, 2>::from([&](int i, int, int) { return unit_shifts_[i]; });
     for_each_product(x, [&](const auto& own, const auto& weights) { add_exact(h, weights, own); });
     h.for_each([&](int, int j, int e, T& value) {
-      value =
-          relu(value) * (kBlock * j + block_column(e) < count ? operand<Variant::kTf32>(T(1)) : 0);
+      value = rectify(value, kBlock * j + block_column(e) < count);
     });
     return h;
   }
 
  private:
+  // ReLU on the arithmetic units, which are twice as many as those that compare. It keeps a NaN.
+  static __device__ T rectify(T value, bool is_real) {
+    return (value + std::fabs(value)) * (is_real ? operand<Variant::kTf32>(T(0.5)) : 0);
+  }
+
   static __device__ T part(T value, int which) {
     if constexpr (kOnTensorCores<T>)
       return which ? Split(value).low : Split(value).high;

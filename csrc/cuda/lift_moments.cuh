@@ -19,8 +19,7 @@ __global__ __launch_bounds__(kWarps* kWarp, 1) void sum_feature_products(Rows<T>
   }
   const Bins& bins = rows.bins;
   const int width = rows.width, k = bins.k;
-  int64_t begin = bins.queries * blockIdx.x / gridDim.x;
-  const int64_t end = bins.queries * (blockIdx.x + 1) / gridDim.x;
+  auto [begin, end] = OwnQueries(bins);
   while (begin < end && bins.filled(begin) == 0) ++begin;
   T shift[kWidth], sums[kCount] = {};
 #pragma unroll
@@ -126,7 +125,7 @@ __global__ __launch_bounds__(kForwardWarps<T>* kWarp,
                              1) void sum_hidden_products(Rows<T> rows, Lift<T> lift,
                                                          HiddenMoments from, T* partials) {
   constexpr int kWarps = kForwardWarps<T>;
-  __shared__ typename HiddenLayer<Variant>::Shared folded;
+  __shared__ FoldedNorm<T, kHidden> folded;
   __shared__ union {
     double moments[(kHidden + 1) * (Variant::kWidth + 1)];
     T sums[kWarps * kWarp * kSummedAtOnce<T>];
@@ -135,18 +134,17 @@ __global__ __launch_bounds__(kForwardWarps<T>* kWarp,
   folded.fold(lift.hidden, lift.hidden_running,
               from.of_all_ranks ? from.of_all_ranks : smem.moments);
 
-  const HiddenLayer<Variant> hidden(folded, rows.width);
+  __syncthreads();
+
+  const HiddenLayer<Variant> hidden(lift.hidden, folded);
   Matrix<T, kUnitBlocks, kUnitBlocks + 1> sums{};
   int count = 0;
-  for_own_queries(rows.bins, [&](int64_t q) {
-    const int filled = rows.bins.filled(q);
-    count += filled;
-    for (int first = 0; first < filled; first += kTileRows) {
-      const auto h = hidden.by_unit(hidden.load(rows.of(q), first, filled), filled - first);
-      const auto with_ones = Matrix<T, kUnitBlocks + 1, 2>::from(
-          [&](int i, int j, int e) { return i < kUnitBlocks ? h.at[i % kUnitBlocks][j][e] : 1; });
-      add_product<Variant::kTf32>(sums, h, with_ones);
-    }
+  hidden.for_each_tile(rows, [&](int64_t, int, int left, const auto& x) {
+    const auto h = hidden.by_unit(x, left);
+    const auto with_ones = Matrix<T, kUnitBlocks + 1, 2>::from(
+        [&](int i, int j, int e) { return i < kUnitBlocks ? h.at[i % kUnitBlocks][j][e] : 1; });
+    add_product<Variant::kTf32>(sums, h, with_ones);
+    count += min(left, kTileRows);
   });
   sums.at[0][kUnitBlocks][1] = count;
   T* const partial = partials + int64_t{blockIdx.x} * kHidden * kPartialColumns;
@@ -186,9 +184,9 @@ __global__ __launch_bounds__(8 * kLifted) void write_output_moments(NormedLinear
 template <class Variant, class T>
 const double* find_output_moments(const Context& context, const Rows<T>& rows,
                                   const Lift<T>& lift) {
-  constexpr int kFeatureWarps = Variant::kWidth == 4 ? 32 : 8;
+  constexpr int kFeatureWarps = Variant::kWidth == 4 ? 16 : 8;
   const int side = rows.width + 1;
-  const int count = clamp(rows.bins.queries * rows.bins.k / 2048, 1, multiprocessors(context));
+  const int count = clamp(rows.bins.queries * rows.bins.k / 1024, 1, multiprocessors(context));
   const int blocks = lift_blocks(context, rows.bins, kForwardWarps<T>);
   const int64_t feature_size = count * side * side;
   double* const products =

@@ -18,18 +18,14 @@ __device__ void pool_values(const BinPool<T>& args, int64_t q) {
 template <class Variant, class T = typename Variant::T>
 __global__ __launch_bounds__(kForwardWarps<T>* kWarp, 1) void pool_lifted(LiftPool<T> args,
                                                                           const double* moments) {
-  __shared__ typename LiftPooler<Variant>::Shared layers;
-  const Lift<T>& lift = args.lift;
-  if (args.training)
-    layers.hidden.restore(lift.hidden);
-  else
-    layers.hidden.fold(lift.hidden, lift.hidden_running, nullptr);
-  layers.output.template fold<Variant::kTf32>(lift.output, lift.output_running, moments);
-
+  __shared__ typename LiftPooler<Variant>::Layers layers;
+  layers.fold(args.lift, moments);
+  const LiftPooler<Variant> pooler(args.lift, layers);
   const Bins& bins = args.rows.bins;
+  const OwnQueries own(bins);
   const int width = args.rows.width;
-  const LiftPooler<Variant> pooler(layers, width);
-  for_own_queries(bins, [&](int64_t q) {
+  __syncthreads();
+  own.for_each([&](int64_t q) {
     const T* features = args.rows.of(q);
     for (int s = 0, from = bins.edge(q, 0), to; s < bins.count; ++s, from = to) {
       const int64_t cell = q * bins.count + s;
@@ -41,9 +37,9 @@ __global__ __launch_bounds__(kForwardWarps<T>* kWarp, 1) void pool_lifted(LiftPo
   });
   if (args.values.channels == 0) return;
   if (is_wide(args.values.values, args.values.channels))
-    for_own_queries(bins, [&](int64_t q) { pool_values<kWideChannels<T>>(args.values, q); });
+    own.for_each([&](int64_t q) { pool_values<kWideChannels<T>>(args.values, q); });
   else
-    for_own_queries(bins, [&](int64_t q) { pool_values<1>(args.values, q); });
+    own.for_each([&](int64_t q) { pool_values<1>(args.values, q); });
 }
 
 }  // namespace

@@ -15,13 +15,30 @@ class LiftPooler {
  public:
   using T = typename Variant::T;
 
-  struct Shared {
-    typename HiddenLayer<Variant>::Shared hidden;
-    Folded<T, kLifted, kHidden> output;
+  // What a block's warps share.
+  struct Layers {
+    FoldedNorm<T, kHidden> hidden;
+    FoldedNorm<T, kLifted> output;
+    SharedMatrix<T, kOutputBlocks, kUnitBlocks> weights;
+
+    // `moments` are the output layer's in training, by when the hidden one has been saved.
+    __device__ void fold(const Lift<T>& lift, const double* moments) {
+      if (moments)
+        hidden.restore(lift.hidden, kLifted);
+      else
+        hidden.fold(lift.hidden, lift.hidden_running, nullptr, kLifted);
+      output.fold(lift.output, lift.output_running, moments);
+      __syncthreads();
+      weights.fill([&](int i, int j, int e) {
+        const int c = kBlock * i + block_row();
+        const T weight = lift.output.linear[c * kHidden + kBlock * j + block_column(e)];
+        return operand<Variant::kTf32>(weight * output.scales[c]);
+      });
+    }
   };
 
-  __device__ LiftPooler(const Shared& layers, int width)
-      : hidden_(layers.hidden, width), output_(layers.output) {}
+  __device__ LiftPooler(const Lift<T>& lift, const Layers& layers)
+      : hidden_(lift.hidden, layers.hidden), layers_(layers) {}
 
   // Pools slots [from, to), whose features are feature_of(slot, f). The argmax is for kArgmax
   // alone.
@@ -32,8 +49,9 @@ class LiftPooler {
     for (Best& each : best) each = {-infinity<T>(), from};
     T faults = 0;
     for (int first = from; first < to; first += kTileRows) {
-      const auto h = hidden_.by_row(hidden_.load(
-          [&](int r, int f) { return feature_of(min(first + r, to - 1), f); }, &faults));
+      auto x = hidden_.load([&](int r, int f) { return feature_of(min(first + r, to - 1), f); });
+      x.for_each([&](int, int, int, T value) { faults = std::fma(value, T(0), faults); });
+      const auto h = hidden_.by_row(hidden_.split(x));
       if (to - first > kBlock)
         take_rows<kArgmax, 2>(h, first, best);
       else
@@ -53,7 +71,7 @@ class LiftPooler {
       // Only NaN outputs leave a maximum as it began.
       const bool is_number = !is_broken && own[n].value > -infinity<T>();
       const T top = from >= to  ? 0
-                    : is_number ? own[n].value + output_.shifts[c]
+                    : is_number ? own[n].value + layers_.output.shifts[c]
                                 : not_a_number<T>();
       pooled[c] = relu(top);
       if (kArgmax) argmax[c] = top <= 0 ? kNoSlot : own[n].slot;
@@ -71,12 +89,8 @@ class LiftPooler {
                             Best (&best)[kOutputBlocks]) const {
     const auto rows =
         Matrix<T, kBlocks, kUnitBlocks>::from([&](int i, int j, int e) { return h.at[i][j][e]; });
-    const auto weights = Matrix<T, kOutputBlocks, kUnitBlocks>::from([&](int i, int j, int e) {
-      const T* row = output_.weights[kBlock * i + block_row()];
-      return reinterpret_cast<const Packed<T, 2>*>(row + kBlock * j + block_column(0))->at[e];
-    });
     Matrix<T, kOutputBlocks, kBlocks> z{};
-    add_product<Variant::kTf32>(z, weights, rows);
+    add_product<Variant::kTf32>(z, layers_.weights.load(), rows);
     z.for_each([&](int i, int j, int e, T value) {
       if (kArgmax)
         best[i].slot = value > best[i].value ? first + kBlock * j + block_column(e) : best[i].slot;
@@ -97,7 +111,7 @@ class LiftPooler {
   }
 
   HiddenLayer<Variant> hidden_;
-  const Folded<T, kLifted, kHidden>& output_;
+  const Layers& layers_;
 };
 
 }  // namespace rx

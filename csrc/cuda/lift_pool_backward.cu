@@ -21,38 +21,41 @@ class HiddenGradient {
   using T = typename Variant::T;
   using ByUnit = Matrix<T, kUnitBlocks, 2>;
 
-  __device__ HiddenGradient(const LiftPoolBackward<T>& args,
-                            const typename HiddenLayer<Variant>::Shared& folded)
-      : args_(args), folded_(folded) {}
+  __device__ HiddenGradient(const LiftPoolBackward<T>& args, const FoldedNorm<T, kHidden>& norm)
+      : args_(args), norm_(norm) {}
 
-  // [x; 1] of the tile's rows, as [feature, row].
-  __device__ auto load(int64_t q, int first, int filled) const {
+  // [x; 1] of a tile's `count` real rows, as [feature, row].
+  __device__ auto load(int64_t q, int first, int count) const {
     const int width = args_.rows.width;
-    const T* features = args_.rows.of(q);
+    const T* features = args_.rows.features + (q * args_.rows.bins.k + first) * width;
     return Matrix<T, kFeatureBlocks, 2>::from([&](int i, int j, int e) -> T {
-      const int f = kBlock * i + block_row(), slot = first + kBlock * j + block_column(e);
-      return f < width && slot < filled ? features[slot * width + f] : f == width;
+      const int f = kBlock * i + block_row(), row = kBlock * j + block_column(e);
+      return f < width && row < count ? features[row * width + f] : f == width;
     });
   }
 
-  template <bool kAddsToFeatures, class Features>
-  __device__ void add(ByUnit grad, const ByUnit& h, const Features& x, int64_t q, int first) {
-    grad.for_each(
-        [&](int i, int j, int e, T& value) { value = through_relu(value, h.at[i][j][e]); });
-    add_product<false>(sums_, grad, x);
+  template <class Features>
+  __device__ void add(ByUnit grad, const ByUnit& h, Features x, int64_t q, int first, int count) {
+    grad.for_each([&](int i, int j, int e, T& value) {
+      value = operand<Variant::kTf32>(through_relu(value, h.at[i][j][e]));
+    });
+    x.for_each([](int, int, int, T& value) { value = operand<Variant::kTf32>(value); });
+    add_product<Variant::kTf32>(sums_, grad, x);
     if (!args_.grad_features) return;
-    const int width = args_.rows.width, k = args_.rows.bins.k;
+    const int width = args_.rows.width;
+    T* const out = args_.grad_features + (q * args_.rows.bins.k + first) * width;
     for (int f = 0; f < width; ++f) {
       Matrix<T, 1, 2> of_rows{};
       grad.for_each([&](int i, int j, int e, T value) {
-        of_rows.at[0][j][e] += value * folded_.weights[kBlock * i + block_row()][f];
+        const int unit = kBlock * i + block_row();
+        of_rows.at[0][j][e] +=
+            value * (args_.hidden.layer.linear[unit * width + f] * norm_.scales[unit]);
       });
       of_rows.for_each([&](int, int j, int e, T sum) {
         for (int step = 4; step < kWarp; step *= 2) sum += from_partner(sum, step);
-        const int slot = first + kBlock * j + block_column(e);
-        if (block_row() > 0 || slot >= k) return;
-        T& out = args_.grad_features[(q * k + slot) * width + f];
-        out = kAddsToFeatures ? out + sum : sum;
+        const int row = kBlock * j + block_column(e);
+        if (block_row() == 0 && row < count)
+          out[row * width + f] += sum / operand<Variant::kTf32>(T(1));
       });
     }
   }
@@ -70,7 +73,7 @@ class HiddenGradient {
   static constexpr int kFeatureBlocks = Variant::kWidth / kBlock + 1;
 
   const LiftPoolBackward<T>& args_;
-  const typename HiddenLayer<Variant>::Shared& folded_;
+  const FoldedNorm<T, kHidden>& norm_;
   Matrix<T, kUnitBlocks, kFeatureBlocks> sums_{};
 };
 
@@ -85,52 +88,54 @@ template <class Variant, class T = typename Variant::T>
 __global__ __launch_bounds__(kWarps<T>* kWarp, 1) void sum_sparse_gradient(LiftPoolBackward<T> args,
                                                                            T* partials) {
   constexpr bool kTf32 = Variant::kTf32;
-  __shared__ typename HiddenLayer<Variant>::Shared folded;
-  __shared__ Folded<T, kLifted, kHidden> output;
+  constexpr int kBinsAtOnce = 4;
+  __shared__ FoldedNorm<T, kHidden> folded;
+  __shared__ SharedMatrix<T, kUnitBlocks, kOutputBlocks> weights;
   __shared__ __align__(16) T tiles[kWarps<T>][kTileRows][kLifted + 4];
+  folded.restore(args.hidden.layer);
+  weights.fill([&](int i, int j, int e) {
+    const int c = channel_across(j, e);
+    const T weight = args.output.layer.linear[c * kHidden + kBlock * i + block_row()];
+    return operand<kTf32>(weight * T(args.output.affine(c).scale));
+  });
   auto& tile = tiles[warp_id()];
 #pragma unroll
   for (int r = 0; r < kTileRows; ++r) tile[r][lane_id()] = tile[r][lane_id() + kWarp] = 0;
-  folded.restore(args.hidden.layer);
-  output.template restore<kTf32>(args.output.layer);
+  __syncthreads();
   const auto read = [&](int row, int c) {
-    return reinterpret_cast<const Packed<T, 4>*>(&tile[row][c / 4 * 4])->at[c % 4];
+    const auto four = *reinterpret_cast<const Packed<T, 4>*>(&tile[row][c / 4 * 4]);
+    return four.at[c % 4];
   };
-  const auto load_weights = [&] {
-    return Matrix<T, kUnitBlocks, kOutputBlocks>::from([&](int i, int j, int e) {
-      return output.weights[channel_across(j, e)][kBlock * i + block_row()];
-    });
-  };
-  const auto held_weights = load_weights();
+  const auto held_weights = weights.load();
 
-  const Bins& bins = args.rows.bins;
-  const HiddenLayer<Variant> hidden(folded, args.rows.width);
+  const int bins = args.rows.bins.count;
+  const HiddenLayer<Variant> hidden(args.hidden.layer, folded);
   HiddenGradient<Variant> below(args, folded);
   Matrix<T, kOutputBlocks, kUnitBlocks> sums{};
-  Matrix<T, 1, 1> plain_sums{};  // of channels lane and lane + 32
-  for_own_queries(bins, [&](int64_t q) {
-    const int filled = bins.filled(q);
-    for (int first = 0; first < (args.grad_features ? bins.k : filled); first += kTileRows) {
-      const auto x = hidden.load(args.rows.of(q), first, filled);
-      const auto x_by_feature = below.load(q, first, filled);
-      // A lane owns two of the tile's columns.
-      uint32_t written[2] = {};
-      for (int s = 0; s < bins.count; ++s) {
-        if (bins.edge(q, s) >= first + kTileRows || bins.edge(q, s + 1) <= first) continue;
-        const int64_t cell = q * bins.count + s;
-#pragma unroll
-        for (int e = 0; e < 2; ++e) {
-          const int c = e * kWarp + lane_id();
-          const uint32_t row = args.argmax[cell * kLifted + c] - first;
-          const T grad = args.grad_lifted(cell)[c];
-          if (int(row) < 0 || int(row) >= min(kTileRows, filled - first)) continue;
-          tile[row][c] += operand<kTf32>(grad);
-          plain_sums.at[0][0][e] += grad;
-          written[e] |= 1u << row;
-        }
+  Matrix<T, 1, 1> plain_sums{};
+  // A lane owns channels lane and lane + 32, and holds their maxima in a few of the query's bins.
+  // The gradients of any further bins take further passes.
+  Matrix<int, 1, kBinsAtOnce> slots;
+  Matrix<T, 1, kBinsAtOnce> grads;
+  for (int bin = 0; bin < bins; bin += kBinsAtOnce)
+    hidden.for_each_tile(args.rows, [&](int64_t q, int first, int left, const auto& x) {
+      if (first == 0) {
+        const uint8_t* argmax = args.argmax + (q * bins + bin) * kLifted + lane_id();
+        const T* grad = args.grad_lifted(q * bins + bin) + lane_id();
+        slots.for_each([&](int, int s, int e, int& slot) {
+          slot = bin + s < bins ? argmax[s * kLifted + e * kWarp] : kNoSlot;
+          grads.at[0][s][e] = bin + s < bins ? grad[s * args.stride + e * kWarp] : 0;
+        });
       }
+      const auto x_by_feature = below.load(q, first, left);
+      const auto h = hidden.by_unit(x, left);
+      const uint32_t count = min(left, kTileRows);
+      slots.for_each([&](int, int s, int e, int slot) {
+        if (uint32_t(slot - first) >= count) return;
+        tile[slot - first][e * kWarp + lane_id()] += operand<kTf32>(grads.at[0][s][e]);
+        plain_sums.at[0][0][e] += grads.at[0][s][e];
+      });
       warp_sync();
-      const auto h = hidden.by_unit(x, filled - first);
       const auto by_channel = Matrix<T, kOutputBlocks, 2>::from(
           [&](int i, int j, int e) { return read(kBlock * j + block_column(e), channel_down(i)); });
       add_product<kTf32>(sums, by_channel, h);
@@ -138,15 +143,13 @@ __global__ __launch_bounds__(kWarps<T>* kWarp, 1) void sum_sparse_gradient(LiftP
         return read(kBlock * i + block_row(), channel_across(j, e));
       });
       Matrix<T, kUnitBlocks, 2> grad_h{};
-      add_product<kTf32>(grad_h, kTf32 ? held_weights : load_weights(), by_row);
+      add_product<kTf32>(grad_h, kTf32 ? held_weights : weights.load(), by_row);
       warp_sync();
-#pragma unroll
-      for (int e = 0; e < 2; ++e)
-        for (; written[e]; written[e] &= written[e] - 1)
-          tile[first_lane(written[e])][e * kWarp + lane_id()] = 0;
-      below.template add<false>(grad_h, h, x_by_feature, q, first);
-    }
-  });
+      slots.for_each([&](int, int, int e, int slot) {
+        if (uint32_t(slot - first) < count) tile[slot - first][e * kWarp + lane_id()] = 0;
+      });
+      below.add(grad_h, h, x_by_feature, q, first, left);
+    });
 
   T* const smem = &tiles[0][0][0];
   T* const partial = partials + int64_t{blockIdx.x} * kPartialSize;
@@ -164,7 +167,7 @@ __global__ __launch_bounds__(kWarps<T>* kWarp,
                              1) void add_dense_gradient(LiftPoolBackward<T> args,
                                                         const NormGradient<double>* norms,
                                                         T* partials) {
-  __shared__ typename HiddenLayer<Variant>::Shared folded;
+  __shared__ FoldedNorm<T, kHidden> folded;
   __shared__ T linear[kLifted][kHidden + 4], slopes[kLifted], constants[kLifted];
   __shared__ T smem[kWarps<T> * kWarp * kSummedAtOnce<T>];
   const NormedLinear<T>& output = args.output.layer;
@@ -173,9 +176,10 @@ __global__ __launch_bounds__(kWarps<T>* kWarp,
     linear[c][lane_id()] = output.linear[c * kHidden + lane_id()];
   if (const int c = threadIdx.x; c < kLifted) {
     slopes[c] = norms[c].slope;
-    constants[c] = norms[c].offset - norms[c].slope * output.saved_statistics(c).mean;
+    constants[c] = norms[c].offset - norms[c].slope * output.saved_norm(c).statistics.mean;
   }
   folded.restore(args.hidden.layer);
+  __syncthreads();
 
   // A row's h has the gradient W^T (slopes W h + constants). The last block is the constant term.
   Matrix<T, kUnitBlocks, kUnitBlocks + 1> map{};
@@ -193,18 +197,14 @@ __global__ __launch_bounds__(kWarps<T>* kWarp,
   const auto slope = Matrix<T, kUnitBlocks, kUnitBlocks>::from(
       [&](int i, int j, int e) { return operand<Variant::kTf32>(map.at[i][j][e]); });
 
-  const HiddenLayer<Variant> hidden(folded, args.rows.width);
+  const HiddenLayer<Variant> hidden(args.hidden.layer, folded);
   HiddenGradient<Variant> below(args, folded);
-  for_own_queries(args.rows.bins, [&](int64_t q) {
-    const int filled = args.rows.bins.filled(q);
-    for (int first = 0; first < filled; first += kTileRows) {
-      const auto x = hidden.load(args.rows.of(q), first, filled);
-      const auto x_by_feature = below.load(q, first, filled);
-      auto grad_h = Matrix<T, kUnitBlocks, 2>::from(
-          [&](int i, int, int e) { return map.at[i][kUnitBlocks][e]; });
-      add_product<Variant::kTf32>(grad_h, slope, hidden.by_row(x));
-      below.template add<true>(grad_h, hidden.by_unit(x, filled - first), x_by_feature, q, first);
-    }
+  hidden.for_each_tile(args.rows, [&](int64_t q, int first, int left, const auto& x) {
+    const auto x_by_feature = below.load(q, first, left);
+    auto grad_h = Matrix<T, kUnitBlocks, 2>::from(
+        [&](int i, int, int e) { return map.at[i][kUnitBlocks][e]; });
+    add_product<Variant::kTf32>(grad_h, slope, hidden.by_row(x));
+    below.add(grad_h, hidden.by_unit(x, left), x_by_feature, q, first, left);
   });
   below.template leave<true>(smem, partials + int64_t{blockIdx.x} * kPartialSize);
 }
@@ -217,12 +217,13 @@ __global__ __launch_bounds__(kMostColumns) void finish_channels(LayerGradient<T>
                                                                 NormGradient<double>* norms) {
   __shared__ double sums[kColumns];
   const int row = first + blockIdx.x;
-  const LayerGradient<T>& layer = row < kLifted ? output : hidden;
-  sum_partials(count, layer.layer.width + 1, sums, [&](int p, int j) {
+  const int width = row < kLifted ? kHidden : hidden.layer.width;
+  sum_partials(count, width + 1, sums, [&](int p, int j) {
     return partials[int64_t{p} * kPartialSize + row * kColumns + j];
   });
   if (warp_id() > 0) return;
-  const NormGradient<double> norm = layer.write(Team{}, row % kLifted, sums);
+  const NormGradient<double> norm =
+      row < kLifted ? output.write(Team{}, row, sums) : hidden.write(Team{}, row - kLifted, sums);
   if (norms && lane_id() == 0) norms[blockIdx.x] = norm;
 }
 
@@ -245,6 +246,9 @@ void lift_pool_backward(const Context& context, const LiftPoolBackward<T>& args)
   const Rows<T> rows = args.rows;
   const int blocks = lift_blocks(context, rows.bins, kWarps<T>);
   T* const partials = context.scratch<T>(int64_t{blocks} * kPartialSize);
+  if (args.grad_features)
+    fill_bytes(context, args.grad_features, 0,
+               rows.bins.queries * rows.bins.k * rows.width * sizeof(T));
   with_lift_variant<T>(rows.width, args.tensor_cores, [&](auto variant) {
     using Variant = decltype(variant);
     launch(context, sum_sparse_gradient<Variant>, blocks, kWarps<T> * kWarp, args, partials);

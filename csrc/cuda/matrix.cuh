@@ -37,6 +37,31 @@ struct Matrix {
   }
 };
 
+// A Matrix in shared memory, laid out so that a load fills the registers of one first operand.
+template <class T, int kRows, int kColumns>
+class SharedMatrix {
+ public:
+  // The block's warps split the work. value_of is as for Matrix::from.
+  template <class ValueOf>
+  __device__ void fill(ValueOf value_of) {
+    for (int n = warp_id(); n < kRows / 2 * kColumns; n += blockDim.x / kWarp) {
+      const int i = n / kColumns * 2, j = n % kColumns;
+      pairs_[n][lane_id()] = {
+          {value_of(i, j, 0), value_of(i + 1, j, 0), value_of(i, j, 1), value_of(i + 1, j, 1)}};
+    }
+  }
+
+  __device__ Matrix<T, kRows, kColumns> load() const {
+    return Matrix<T, kRows, kColumns>::from([&](int i, int j, int e) {
+      const Packed<T, 4> pair = pairs_[i / 2 * kColumns + j][lane_id()];
+      return pair.at[2 * e + i % 2];
+    });
+  }
+
+ private:
+  Packed<T, 4> pairs_[kRows / 2 * kColumns][kWarp];
+};
+
 // Whether tensor cores can multiply T at all.
 template <class T>
 constexpr bool kOnTensorCores = RX_AMPERE && sizeof(T) == 4;

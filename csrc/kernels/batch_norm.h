@@ -29,9 +29,10 @@ Running<T> read_running(Arguments* call, const std::string& prefix, int64_t chan
 template <class T>
 NormedLinear<T> read_layer(Arguments* call, const std::string& prefix, int64_t channels,
                            int64_t width) {
-  return {channels, width, call->tensor<T>((prefix + "linear").c_str(), {channels, width}),
-          read_norm<T>(call, prefix, channels),
-          call->optional<double>((prefix + "saved").c_str(), {channels + 1, width + 3})};
+  return {
+      channels, width, call->tensor<T>((prefix + "linear").c_str(), {channels, width}),
+      read_norm<T>(call, prefix, channels),
+      call->optional<double>((prefix + "saved").c_str(), {channels + 1, width + kSavedColumns})};
 }
 
 // The same for a backward pass, which needs what the forward pass saved.
@@ -52,7 +53,7 @@ struct Table {
   Arguments* call;
   int64_t batch = call->size("values", 0);
   int64_t size = call->size("values", 1);
-  int64_t channels = call->size("values", 2);
+  int64_t channels = call->size("values", 2, 0, 1 << 24);
   const T* values = like_values("values");
   const int64_t* lengths = call->optional<int64_t>("lengths", {batch});
 

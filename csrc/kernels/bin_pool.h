@@ -10,16 +10,15 @@ struct Bins {
   const int32_t* offsets;  // [queries, count + 1]
   int64_t batch, per_cloud;
   int64_t queries;  // over the whole batch
-  int64_t k, count;
+  int k, count;
 
   // Users can make their own offsets, so each is clamped. A bin that ends before it starts is
   // empty.
-  RX_HOST_DEVICE int filled(int64_t query) const {
-    return clamp(offsets[query * (count + 1) + count], 0, k);
+  RX_HOST_DEVICE int filled(int64_t query) const { return max(0, min(of(query)[count], k)); }
+  RX_HOST_DEVICE int edge(int64_t query, int bin) const {
+    return max(0, min(of(query)[bin], filled(query)));
   }
-  RX_HOST_DEVICE int edge(int64_t query, int64_t bin) const {
-    return clamp(offsets[query * (count + 1) + bin], 0, filled(query));
-  }
+  RX_HOST_DEVICE const int32_t* of(int64_t query) const { return offsets + query * (count + 1); }
 
   // A tensor with a row for each bin.
   template <class U>
@@ -33,7 +32,7 @@ inline Bins read_bins(Arguments* call, int64_t k) {
   const int64_t per_cloud = call->size("offsets", 1);
   const int64_t edges = call->size("offsets", 2, 2);
   const int32_t* offsets = call->tensor<int32_t>("offsets", {batch, per_cloud, edges});
-  return {offsets, batch, per_cloud, batch * per_cloud, k, edges - 1};
+  return {offsets, batch, per_cloud, batch * per_cloud, int(k), int(edges - 1)};
 }
 
 // Whether the maximum so far stays, for scalars and for vectors.
@@ -62,9 +61,12 @@ struct BinPool {
   RX_HOST_DEVICE int64_t cloud_of(int64_t query) const {
     return is_indexed ? query / bins.per_cloud : query;
   }
-  RX_HOST_DEVICE int32_t row(int64_t query, int slot) const {
-    const int64_t i = is_indexed ? indices[query * bins.k + slot] : slot;
-    return i >= 0 && i < size ? int32_t(i) : -1;
+  RX_HOST_DEVICE const int64_t* slots_of(int64_t query) const {
+    return indices + query * bins.k * is_indexed;
+  }
+  RX_HOST_DEVICE int32_t row(const int64_t* slots, int slot) const {
+    const int64_t i = is_indexed ? slots[slot] : slot;
+    return uint64_t(i) < uint64_t(size) ? int32_t(i) : -1;
   }
 };
 RX_KERNEL(bin_pool, BinPool);

@@ -82,7 +82,7 @@ def _dense_max(
         moments = torch.cat([product(linear.double(), products[:-1]), products[-1:]])
         ranks.add_up(moments, group)
     matrix, shift = torch.empty_like(linear), linear.new_empty(channels)
-    saved = linear.new_empty(channels + 1, width + 3, dtype=torch.float64)
+    saved = linear.new_empty(channels + 1, width + 5, dtype=torch.float64)
     native.launch(
         "fold_batch_norm", x,
         linear=linear, weight=weight, bias=bias, eps=eps, saved=saved, mean=mean, variance=variance,
@@ -128,7 +128,7 @@ def _dense_max_backward(
     if training:  # each row's output z has the further gradient slope (z - mean) + offset
         slope, offset = ranks.add_up(norm_gradient, group).T
         wide = linear.double()
-        constant = (offset - slope * saved[:-1, -2]) @ wide
+        constant = (offset - slope * saved[:-1, -4]) @ wide
         rows = grad_x.flatten(0, 1).add_(constant.to(x.dtype))
         rows.addmm_(x.flatten(0, 1), ((wide.T * slope) @ wide).to(x.dtype))
     return grad_x, grad_linear, grad_weight, grad_bias

@@ -150,8 +150,8 @@ def _lift_pool(
     pooled = native.empty(features, (*cells, channels + LIFTED))
     argmax = native.empty(features, (*cells, channels), torch.int32)
     lifted_argmax = native.empty(features, (*cells, LIFTED), torch.uint8)
-    hidden_saved = features.new_empty(HIDDEN + 1, features.shape[3] + 3, dtype=torch.float64)
-    output_saved = hidden_saved.new_empty(LIFTED + 1, HIDDEN + 3)
+    hidden_saved = features.new_empty(HIDDEN + 1, features.shape[3] + 5, dtype=torch.float64)
+    output_saved = hidden_saved.new_empty(LIFTED + 1, HIDDEN + 5)
     pooling = dict(values=values, indices=indices, argmax=argmax) if channels else {}
     native.launch(
         "lift_pool", features, ranks.all_reduce(group),

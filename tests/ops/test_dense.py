@@ -15,13 +15,24 @@ def test_norm_relu(device, dtype, training, size, channels):
     assert_matches_reference("norm_relu", device, values, norm, lengths=lengths)
 
 
+@pytest.mark.parametrize(
+    ("batch", "size", "channels", "momentum"),
+    [(700, 3, 5, 0.1), (3, 1300, 8, 0.1), (5, 1000, 3, 0.1), (9, 70, 5, None)],
+)
+def test_norm_relu_on_long_tables(device, dtype, batch, size, channels, momentum):
+    lengths = torch.randint(size + 1, (batch,))
+    values = with_nan_padding(torch.randn(batch, size, channels, dtype=dtype) + 3, lengths)
+    norm = scrambled(torch.nn.BatchNorm1d(channels, momentum=momentum)).to(dtype)
+    assert_matches_reference("norm_relu", device, values, norm, lengths=lengths)
+
+
 def test_norm_relu_far_from_centred(device):
     values, norm = torch.randn(2, 200, 8) + 1000, scrambled(torch.nn.BatchNorm1d(8))
     assert_matches_reference("norm_relu", device, values, norm, tolerance=1e-3)
 
 
 @pytest.mark.parametrize("rows", [0, 1])
-def test_too_few_rows_move_no_statistics(device, rows):
+def test_too_few_rows_take_the_running_statistics(device, rows):
     values, norm = torch.randn(1, 3, 4).double(), scrambled(torch.nn.BatchNorm1d(4)).double()
     assert_matches_reference("norm_relu", device, values, norm, lengths=torch.tensor([rows]))
 
