@@ -76,9 +76,23 @@ void define(py::module_& module, Kernel kernel) {
       Kernel{#name, run<Struct<float>, name<float>>, run<Struct<double>, name<double>>})
 #include "kernels.h"
 
+namespace rx {
+
+template <class T>
+int64_t index_bytes_of(PythonArguments& arguments) {
+  const int64_t batch = read_batch(&arguments);
+  return index_bytes(batch, read_cloud<T>(&arguments, batch));
+}
+
+}  // namespace rx
+
 PYBIND11_MODULE(kernels, module) {
   using namespace rx;
   for (const Kernel& kernel : kernels) define(module, kernel);
+  module.def("index_bytes", [](py::handle like, const py::dict& given) {
+    PythonArguments arguments("index_bytes", like, given);
+    return (arguments.is_double() ? index_bytes_of<double> : index_bytes_of<float>)(arguments);
+  });
   module.def("describe_build", describe_build);
   module.def("prefer_huge_pages", prefer_huge_pages);
   module.attr("large_bytes") = kLargeBytes;

@@ -8,27 +8,36 @@ from .ops.bin_pool import bin_pool
 from .ops.box_frame import box_frame
 from .ops.chamfer_distance import chamfer_distance
 from .ops.dense_max import dense_max
+from .ops.estimate_normals import estimate_normals
 from .ops.farthest_point_sample import farthest_point_sample
 from .ops.gather import gather
 from .ops.group import group
-from .ops.knn import knn
+from .ops.index import Index
+from .ops.interpolate import interpolate
+from .ops.knn import ball_query, knn
 from .ops.lift_pool import lift_pool
 from .ops.norm_relu import norm_relu
 from .ops.principal_frame import centroid, principal_frame
+from .ops.radius_search import radius_search
 from .ops.riconv import riconv
+from .ops.voxel_downsample import voxel_downsample
 from .version import __version__
 
 __all__ = [
     "Groups",
+    "Index",
     "__version__",
+    "ball_query",
     "bin_pool",
     "box_frame",
     "centroid",
     "chamfer_distance",
     "dense_max",
+    "estimate_normals",
     "farthest_point_sample",
     "gather",
     "group",
+    "interpolate",
     "knn",
     "lift_pool",
     "load_checkpoint",
@@ -37,8 +46,10 @@ __all__ = [
     "nn",
     "norm_relu",
     "principal_frame",
+    "radius_search",
     "reference",
     "riconv",
     "rotations",
     "save_checkpoint",
+    "voxel_downsample",
 ]

@@ -15,7 +15,7 @@ class Neighbors(NamedTuple):
     features: Tensor  # [B, M, k, 4]: the paper's rotation-invariant features
     positions: Callable[[], Tensor]  # [B, M, k, 3]
     queries: Tensor  # [B, M, 1, 3]
-    center: Tensor | None  # [B, 1, 1, 3]
+    center: Tensor | None  # [B, 1, 1, 3], or a packed batch's [1, M, 1, 3]
 
 
 class Features(NamedTuple):

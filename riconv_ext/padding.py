@@ -18,13 +18,16 @@ def lengths_of_queries(
     """Queries that are the points themselves, or an alias of them, have the points' padding."""
     if query_lengths is not None or lengths is None:
         return query_lengths
-    if queries is None or queries is points:
-        return lengths
+    return lengths if queries is None or is_alias(queries, points) else None
+
+
+def is_alias(queries: Tensor, points: Tensor) -> bool:
+    if queries is points:
+        return True
     if not (isinstance(queries, Tensor) and isinstance(points, Tensor)):
-        return None
+        return False
     has_memory = not torch.compiler.is_compiling() and holds_values(queries)
-    is_alias = has_memory and queries.device == points.device and queries.is_set_to(points)
-    return lengths if is_alias else None
+    return has_memory and queries.device == points.device and queries.is_set_to(points)
 
 
 def is_real(rows: Tensor, lengths: Tensor | None) -> Tensor:

@@ -24,6 +24,20 @@ def holds_values(tensor: Tensor) -> bool:
     return not (tensor.is_meta or type(tensor) is FakeTensor)
 
 
+def has_own_memory(tensor: Tensor) -> bool:
+    """False for those, and for the wrappers that `torch.func` makes."""
+    return holds_values(tensor) and not torch._C._are_functorch_transforms_active()
+
+
+def version_of(tensor: Tensor) -> int:
+    """How often torch has written to it. Inference tensors keep no count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    torch._assert_async(condition, message)
+
+
 def is_watched() -> bool:
     """Whether a mode, a transform, a tracer or the profiler expects to see each op."""
     return (

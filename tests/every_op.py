@@ -30,6 +30,21 @@ class AllOps(torch.nn.Module):
         )
 
 
+class Neighborhoods(torch.nn.Module):
+    """The ops on one cloud, of which two give as many rows as the data asks for."""
+
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.nn.Parameter(torch.randn(3) / 10)
+
+    def forward(self, points):
+        moved = (points * (1 + self.shift)).flatten(0, 1)
+        centroids, voxels, _ = rx.voxel_downsample(moved, 0.4)
+        normals = rx.estimate_normals(moved.detach(), 4)
+        smoothed = rx.interpolate(moved * normals.abs(), moved, centroids[voxels] + 0.01)
+        return smoothed + rx.radius_search(moved[:5], moved, 0.5)[0].sum()
+
+
 def registered_ops():
     names = (name.split("::") for name in torch._C._dispatch_get_all_op_names())
     return sorted(name for space, name in names if space == "riconv_ext")
@@ -47,6 +62,6 @@ def recorded_calls(device):
             return op(*args, **(kwargs or {}))
 
     with Record():
-        for build in MODELS["paper"], AllOps:
-            build().to(device)(surface(2, 14, torch.float32).to(device)).sum().backward()
+        for build in MODELS["paper"], AllOps, Neighborhoods:
+            build().to(device)(surface(3, 14, torch.float32).to(device)).sum().backward()
     return calls

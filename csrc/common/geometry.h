@@ -1,4 +1,4 @@
-// Points, clouds and distances. S is a scalar, or on the CPU a vector of scalars.
+// Points and distances. S is a scalar, or on the CPU a vector of scalars.
 // Every device computes a distance with these operations in this order, so all agree to the bit.
 #pragma once
 
@@ -60,7 +60,9 @@ RX_HOST_DEVICE Vec3<T> load_point(const T* xyz, int64_t i) {
 
 template <class T>
 RX_HOST_DEVICE void store_point(T* xyz, int64_t i, Vec3<T> p) {
-  xyz[3 * i] = p.x, xyz[3 * i + 1] = p.y, xyz[3 * i + 2] = p.z;
+  xyz[3 * i] = p.x;
+  xyz[3 * i + 1] = p.y;
+  xyz[3 * i + 2] = p.z;
 }
 
 template <class T>
@@ -77,6 +79,28 @@ template <class S>
 RX_HOST_DEVICE S squared_distance(const Vec3<S>& a, const Vec3<S>& b) {
   const Vec3<S> d = a - b;
   return dot(d, d);
+}
+
+// Above three dimensions: the sum of difference(c) squared, in eight partial sums that do not wait
+// for each other.
+template <class S, class Difference>
+RX_HOST_DEVICE S sum_of_squares(int64_t dimensions, Difference difference) {
+  S s[8] = {};
+  int64_t c = 0;
+  const auto add = [&](int j) {
+    const S d = difference(c + j);
+    s[j] = Math<S>::fma(d, d, s[j]);
+  };
+  for (; c + 8 <= dimensions; c += 8)
+    for (int j = 0; j < 8; ++j) add(j);
+  for (int j = 0; j < 8; ++j)
+    if (c + j < dimensions) add(j);
+  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
+template <class T>
+RX_HOST_DEVICE T squared_distance(const T* a, const T* b, int64_t dimensions) {
+  return sum_of_squares<T>(dimensions, [=](int64_t c) { return a[c] - b[c]; });
 }
 
 // Axis by axis. A NaN in `b` is dropped.
@@ -130,17 +154,5 @@ template <class T>
 RX_HOST_DEVICE Key<T> distance_key(T squared) {
   return min(bit_cast<Key<T>>(squared), Key<T>{kNanKey<T>});
 }
-
-// A padded batch of clouds, [batch, size, 3]. size is below 2^31.
-template <class T>
-struct Cloud {
-  const T* xyz;
-  const int64_t* lengths;  // [batch], or null when nothing is padding
-  int64_t size;
-
-  RX_HOST_DEVICE int64_t length(int64_t b) const { return valid_length(lengths, b, size); }
-  RX_HOST_DEVICE const T* of(int64_t b) const { return xyz + 3 * b * size; }
-  RX_HOST_DEVICE Vec3<T> point(int64_t b, int64_t i) const { return load_point(xyz, b * size + i); }
-};
 
 }  // namespace rx

@@ -4,6 +4,7 @@
 #include <memory>
 #include <new>
 
+#include "common/cloud.h"
 #include "common/pages.h"
 #include "cpu/simd.h"
 
@@ -41,7 +42,8 @@ class Columns {
   Columns(const Cloud<T>& cloud, int64_t b, int multiple, T filler)
       : Columns(round_up(cloud.length(b), multiple)) {
     const int64_t length = cloud.length(b);
-    for (int64_t i = 0; i < length; ++i) set(i, cloud.point(b, i));
+    const T* const xyz = cloud.of(b);
+    for (int64_t i = 0; i < length; ++i) set(i, load_point(xyz, i));
     for (int64_t i = length; i < round_up(length, multiple); ++i) set(i, {filler, filler, filler});
   }
 
@@ -58,7 +60,11 @@ class Columns {
 
   T* axis(int a) const { return data_.get() + a * stride_; }
   View view() const { return {axis(0), axis(1), axis(2)}; }
-  void set(int64_t i, Vec3<T> p) const { axis(0)[i] = p.x, axis(1)[i] = p.y, axis(2)[i] = p.z; }
+  void set(int64_t i, Vec3<T> p) const {
+    axis(0)[i] = p.x;
+    axis(1)[i] = p.y;
+    axis(2)[i] = p.z;
+  }
 
  private:
   int64_t stride_;

@@ -5,6 +5,7 @@
 // branches and fills every lane. A long list is first cut into short ones, as by quicksort.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
 #include "cpu/buffer.h"
@@ -20,6 +21,26 @@ struct Bound {
 
 // How many points a guessed radius should admit.
 RX_HOST_DEVICE double wanted_count(int64_t k) { return k + 1.5 * std::sqrt(double(k)) + 4; }
+
+// The k-th least of some groups' least keys, once those are merged into kVectors vectors: at least
+// k keys are no larger, and seldom many more.
+template <int kVectors, class I>
+RX_HOST_DEVICE I kth_minimum(const Vec<I> (&least)[4], int64_t k) {
+  constexpr int W = kLanes<I>;
+  Vec<I> merged[kVectors];
+  for (int v = 0; v < 4; ++v)
+    merged[v % kVectors] = v < kVectors ? least[v] : min(merged[v % kVectors], least[v]);
+  I all[kVectors * W];
+  memcpy(all, merged, sizeof all);
+  Vec<I> before[kVectors] = {}, kth{};
+#pragma GCC unroll 1
+  for (int j = 0; j < kVectors * W; j += 4)
+    for (int v = 0; v < kVectors; ++v)
+      before[v] -= ((splat(all[j]) < merged[v]) + (splat(all[j + 1]) < merged[v])) +
+                   ((splat(all[j + 2]) < merged[v]) + (splat(all[j + 3]) < merged[v]));
+  for (int v = 0; v < kVectors; ++v) kth = max(kth, merged[v] & (before[v] < splat<I>(k)));
+  return lane_max(kth);
+}
 
 template <class I>
 class Candidates {
@@ -39,8 +60,20 @@ class Candidates {
       sort_by_rank(0, size, 0);
     else
       sort_by_cutting(0, size, count);
-    std::swap(keys, sorted_keys_), std::swap(indices, sorted_indices_);
+    std::swap(keys, sorted_keys_);
+    std::swap(indices, sorted_indices_);
     size = min(count, size);
+  }
+
+  void assign(const I* new_keys, const I* new_indices, int64_t count) {
+    std::copy_n(new_keys, count, keys.get());
+    std::copy_n(new_indices, count, indices.get());
+    size = count;
+  }
+
+  // For a sorted list: keeps the keys below `limit`.
+  void cut_at(I limit) {
+    while (size > 0 && keys[size - 1] >= limit) --size;
   }
 
   Buffer<I> keys, indices;
@@ -53,8 +86,10 @@ class Candidates {
   template <int kVectors, bool kBreakTies>
   static RX_HOST_DEVICE int rank(const I* keys, const I* indices, int size, int first, I* places) {
     Vec<I> key[kVectors], index[kVectors], place[kVectors] = {}, total{};
-    for (int v = 0; v < kVectors; ++v)
-      key[v] = load(keys + first + v * W), index[v] = load(indices + first + v * W);
+    for (int v = 0; v < kVectors; ++v) {
+      key[v] = load(keys + first + v * W);
+      index[v] = load(indices + first + v * W);
+    }
     for (int j = 0; j < size; ++j) {
       const Vec<I> other = splat(keys[j]);
       for (int v = 0; v < kVectors; ++v) {
@@ -93,8 +128,10 @@ class Candidates {
     if (rank_all<false>(from_keys, from_indices, length, places) != length * (length - 1) / 2)
       rank_all<true>(from_keys, from_indices, length, places);
     I *to_keys = &sorted_keys_[to], *to_indices = &sorted_indices_[to];
-    for (int i = 0; i < length; ++i)
-      to_keys[places[i]] = from_keys[i], to_indices[places[i]] = from_indices[i];
+    for (int i = 0; i < length; ++i) {
+      to_keys[places[i]] = from_keys[i];
+      to_indices[places[i]] = from_indices[i];
+    }
   }
 
   // Sorts a piece, or as much of it as falls in the list's first `count` places.
@@ -111,10 +148,13 @@ class Candidates {
       if (below == 0) below = cut(keys, pivot + 1);
       if (below == length) below = cut(indices, sampled_median(&indices[from], length));
       // Recursing into the smaller part keeps the stack shallow.
-      if (2 * below < length)
-        sort_by_cutting(std::exchange(from, from + below), below, count), length -= below;
-      else
-        sort_by_cutting(from + below, length - below, count), length = below;
+      if (2 * below < length) {
+        sort_by_cutting(std::exchange(from, from + below), below, count);
+        length -= below;
+      } else {
+        sort_by_cutting(from + below, length - below, count);
+        length = below;
+      }
     }
   }
 

@@ -3,6 +3,7 @@
 // For small clouds one distance serves both directions. Vectors of b's points stay in registers
 // while a block of a's points goes by; the hot loop keeps minima alone, notes which block each came
 // from, and the index is recovered from that one block. Large clouds search each other's Tree.
+#include "kernels/chamfer_distance.h"
 #include "cpu/search.h"
 
 namespace rx {
@@ -11,7 +12,7 @@ namespace {
 // Rows of one direction's results.
 template <class T>
 Matches<T> matches_of(const Matches<T>& all, const Cloud<T>& cloud, int64_t b) {
-  return {all.distances + b * cloud.size, all.indices + b * cloud.size};
+  return {all.distances + cloud.first(b), all.indices + cloud.first(b)};
 }
 
 // The first of kCount points from `first` that is `distance` from the query.
@@ -53,7 +54,10 @@ void match_by_sweeping(const ChamferDistance<T>& args, int64_t b) {
       for (int64_t j = span; j < min(span + kSpan, b_size); j += kHeld * W) {
         Vec3<V> held[kHeld];
         V b_least[kHeld];
-        for (int v = 0; v < kHeld; ++v) held[v] = b_points.points(j + v * W), b_least[v] = far;
+        for (int v = 0; v < kHeld; ++v) {
+          held[v] = b_points.points(j + v * W);
+          b_least[v] = far;
+        }
 #pragma GCC unroll 4
         for (int r = 0; r < kRows; ++r) {
           const auto p = splat(a_points.point(block + r));
@@ -97,9 +101,12 @@ void match_by_trees(const ChamferDistance<T>& args, int64_t b, int threads) {
   const TreePair<T> trees(args.a, args.b, b, threads);
   for (int side = 0; side < args.directions; ++side) {
     const auto out = side ? matches_of(args.from_b, args.b, b) : matches_of(args.from_a, args.a, b);
-    search_tree(trees[1 - side], (side ? args.a : args.b).of(b), trees[side], 1, threads, [&] {
+    const T *const own = (side ? args.b : args.a).of(b), *const other =
+                                                             (side ? args.a : args.b).of(b);
+    search_tree(trees[1 - side], other, trees[side], own, 1, threads, [&] {
       return [out](int64_t i, const Candidates<Int<T>>& found) {
-        out.distances[i] = bit_cast<T>(found.keys[0]), out.indices[i] = found.indices[0];
+        out.distances[i] = bit_cast<T>(found.keys[0]);
+        out.indices[i] = found.indices[0];
       };
     });
   }
@@ -120,8 +127,10 @@ void finish(const ChamferDistance<T>& args, int64_t b, int side, bool matched) {
     std::fill_n(out.distances, size, not_a_number<T>());
     std::fill_n(out.indices, size, other.length(b) ? 0 : -1);
   }
-  std::fill(out.distances + size, out.distances + cloud.size, 0);
-  std::fill(out.indices + size, out.indices + cloud.size, -1);
+  std::fill(out.distances + size, out.distances + cloud.span(b), 0);
+  std::fill(out.indices + size, out.indices + cloud.span(b), -1);
+  if (const int64_t base = other.base(b); base > 0 && other.length(b) > 0)
+    for (int64_t i = 0; i < size; ++i) out.indices[i] += base;
   if (!args.squared)
     for (int64_t i = 0; i < size; ++i) out.distances[i] = std::sqrt(out.distances[i]);
   ChamferTotal total = ChamferTotal::none();
@@ -134,7 +143,7 @@ void finish(const ChamferDistance<T>& args, int64_t b, int side, bool matched) {
 
 template <class T>
 void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
-  parallel_clouds(context.threads, args.batch, [&](int64_t b, int threads) {
+  for_each_cloud(context, args.batch, args.a, args.b, [&](int64_t b, int threads) {
     const int64_t a_size = args.a.length(b), b_size = args.b.length(b);
     const bool usable = is_usable(args.a, b) && is_usable(args.b, b);
     // A point's share of the tree method costs about as much as 120 vectors of distances.

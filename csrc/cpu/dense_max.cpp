@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cpu/buffer.h"
-#include "cpu/parallel.h"
+#include "cpu/clouds.h"
 #include "kernels/dense_max.h"
 
 namespace rx {
@@ -35,13 +35,14 @@ RX_HOST_DEVICE void take_rows(const T* values, int64_t channels, int64_t first, 
 template <class T>
 void dense_max(const Context& context, const DenseMax<T>& args) {
   constexpr int kRows = 4;
-  const Table<T>& table = args.products;
-  const int64_t channels = table.channels;
+  const Cloud<T>& products = args.products;
+  check_ptr(context, products, args.batch);
+  const int64_t channels = args.channels,
+                rows = products.rows(args.batch) / max<int64_t>(args.batch, 1);
   parallel_strips(
-      context.threads, table.batch, table.size, channels,
-      [&](int64_t b, int64_t begin, int64_t end) {
-        const int64_t size = valid_length(table.lengths, b, table.size), width = end - begin;
-        const T* values = table.values + b * table.size * channels + begin;
+      context.threads, args.batch, rows, channels, [&](int64_t b, int64_t begin, int64_t end) {
+        const int64_t size = products.length(b), width = end - begin;
+        const T* values = products.row(b, 0) + begin;
         const Buffer<T> largest(width);
         const Buffer<Int<T>> argmax(width);
         std::fill_n(largest.get(), width, -infinity<T>()), std::fill_n(argmax.get(), width, -1);

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "cpu/parallel.h"
+#include "cpu/clouds.h"
 #include "cpu/tree.h"
-#include "kernels.h"
+#include "kernels/farthest_point_sample.h"
 
 namespace rx {
 namespace {
@@ -16,28 +16,29 @@ namespace {
 constexpr int kTaken = -1;  // below every distance
 
 template <class T>
-void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t count,
-                        int64_t* out) {
+constexpr int kSweepChunk = min(8 * kLanes<T>, 64);
+
+// measure_from(sample)(i) is the vector of squared distances to the points from i on.
+template <class T, class MeasureFrom>
+void sweep(int64_t size, int64_t next, int64_t count, int64_t* out, MeasureFrom measure_from) {
   using I = Int<T>;
-  constexpr int W = kLanes<T>, kChunk = min(8 * W, 64);
-  const int64_t size = cloud.length(b), padded = round_up(size, kChunk);
-  const Columns<T> columns(cloud, b, kChunk, 0);
-  const auto points = columns.view();
+  constexpr int W = kLanes<T>, kChunk = kSweepChunk<T>;
+  const int64_t padded = round_up(size, kChunk);
   const Buffer<T> buffer(padded);
   T* const distances = buffer.get();
   std::fill(distances, distances + size, infinity<T>());
   std::fill(distances + size, distances + padded, kTaken);
 
-  for (int64_t s = 0; out[s] = next, ++s < count;) {
+  out[0] = next;
+  for (int64_t s = 1; s < count; ++s) {
     distances[next] = kTaken;
-    const auto sample = splat(points.point(next));
+    const auto measure = measure_from(next);
     Vec<T> best = splat<T>(kTaken);
     Vec<I> where{};
     for (int64_t chunk = 0; chunk < padded; chunk += kChunk) {
       Vec<T> most;
       for (int j = 0; j < kChunk; j += W) {
-        const Vec<T> d =
-            min(load(distances + chunk + j), squared_distance(points.points(chunk + j), sample));
+        const Vec<T> d = min(load(distances + chunk + j), measure(chunk + j));
         store(distances + chunk + j, d);
         most = j ? max(most, d) : d;
       }
@@ -50,7 +51,38 @@ void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t next, int64_t 
     for (int j = 0; j < kChunk; j += W)
       equal |= uint64_t{bits_of(load(distances + chunk + j) == top)} << j;
     next = chunk + __builtin_ctzll(equal);
+    out[s] = next;
   }
+}
+
+template <class T>
+void sample_by_sweeping(const Cloud<T>& cloud, int64_t b, int64_t start, int64_t count,
+                        int64_t* out) {
+  const Columns<T> columns(cloud, b, kSweepChunk<T>, 0);
+  sweep<T>(cloud.length(b), start, count, out, [points = columns.view()](int64_t next) {
+    return [points, sample = splat(points.point(next))](int64_t i) {
+      return squared_distance(points.points(i), sample);
+    };
+  });
+}
+
+template <class T>
+void sample_in_any_dimension(const Cloud<T>& cloud, int64_t b, int64_t start, int64_t count,
+                             int64_t* out) {
+  constexpr int W = kLanes<T>;
+  const int64_t size = cloud.length(b), dimensions = cloud.dimensions;
+  const T* const rows = cloud.row(b, 0);
+  std::vector<T> panels(round_up(size, kSweepChunk<T>) * dimensions);  // [size / W, dimensions, W]
+  for (int64_t i = 0; i < size; ++i)
+    for (int64_t c = 0; c < dimensions; ++c)
+      panels[(i / W * dimensions + c) * W + i % W] = rows[i * dimensions + c];
+  sweep<T>(size, start, count, out, [&](int64_t next) {
+    return [=, points = panels.data(), sample = rows + next * dimensions](int64_t i) {
+      return sum_of_squares<Vec<T>>(dimensions, [&](int64_t c) {
+        return load(points + i * dimensions + c * W) - splat(sample[c]);
+      });
+    };
+  });
 }
 
 template <class T>
@@ -125,8 +157,10 @@ class TreeSampler {
     Children& known = children_[number];
     uint32_t stale = 0;
     for (int c = 0; c < kFan; c += W) {
-      if (kFirst)
-        store(known.distances + c, splat<T>(kTaken - 1)), store(known.indices + c, Vec<I>{});
+      if (kFirst) {
+        store(known.distances + c, splat<T>(kTaken - 1));
+        store(known.indices + c, Vec<I>{});
+      }
       const auto closer = node.distances(sample, c) < load(known.distances + c);
       stale |= (kFirst ? ~0u : bits_of(closer) | bits_of(load(known.indices + c) == splat(taken)))
                << c;
@@ -138,7 +172,8 @@ class TreeSampler {
               ? update_node<kFirst>(node.first[c], sample, taken)
               : update_leaf<kFirst>(node.first[c], node.size[c], sample,
                                     kFirst || known.indices[c] == taken ? taken : -1);
-      known.distances[c] = now.distance, known.indices[c] = now.index;
+      known.distances[c] = now.distance;
+      known.indices[c] = now.index;
     }
     return farthest_of(known);
   }
@@ -148,6 +183,19 @@ class TreeSampler {
   Buffer<Children> children_;
 };
 
+template <class T>
+void sample_by_tree(const Cloud<T>& cloud, int64_t b, int64_t start, int64_t count, int64_t* out,
+                    int threads) {
+  // Leaves far smaller than a sample's own region would be opened together anyway.
+  const Tree<T> tree(cloud, b, threads, clamp(2 * cloud.length(b) / count, 128, 1024));
+  TreeSampler<T> sampler(tree);
+  const T* const xyz = cloud.of(b);
+  out[0] = start;
+  out[1] = sampler.template take<true>(start, load_point(xyz, start));
+  for (int64_t s = 2; s < count; ++s)
+    out[s] = sampler.template take<false>(out[s - 1], load_point(xyz, out[s - 1]));
+}
+
 // A tree costs about 120 sweeps to build, and then a sample as much as sweeping 1,100 points.
 bool tree_pays(int64_t size, int64_t count) { return count * (size - 1100) > 120 * size; }
 
@@ -155,20 +203,21 @@ bool tree_pays(int64_t size, int64_t count) { return count * (size - 1100) > 120
 
 template <class T>
 void farthest_point_sample(const Context& context, const FarthestPointSample<T>& args) {
+  const Cloud<T>& points = args.points;
+  check_ptr(context, points, args.batch);
   const auto sample = [&](int64_t b, int threads) {
-    const int64_t size = args.points.length(b), count = min(args.count, size);
-    int64_t* const out = args.indices + b * args.count;
-    std::fill(out + count, out + args.count, -1);
+    const int64_t size = points.length(b), count = min(args.slot_count(b), size);
+    int64_t* const out = args.indices + args.first_slot(b);
+    std::fill(out + count, out + args.slot_count(b), -1);
     if (count == 0) return;
-    if (!tree_pays(size, count))
-      return sample_by_sweeping(args.points, b, args.first(b), count, out);
-    // Leaves far smaller than a sample's own region would be opened together anyway.
-    const Tree<T> tree(args.points, b, threads, clamp(2 * size / count, 128, 1024));
-    TreeSampler<T> sampler(tree);
-    out[0] = args.first(b);
-    out[1] = sampler.template take<true>(out[0], args.points.point(b, out[0]));
-    for (int64_t s = 2; s < count; ++s)
-      out[s] = sampler.template take<false>(out[s - 1], args.points.point(b, out[s - 1]));
+    if (points.dimensions > 3)
+      sample_in_any_dimension(points, b, args.first(b), count, out);
+    else if (tree_pays(size, count))
+      sample_by_tree(points, b, args.first(b), count, out, threads);
+    else
+      sample_by_sweeping(points, b, args.first(b), count, out);
+    const int64_t base = points.base(b);
+    for (int64_t s = 0; s < count; ++s) out[s] += base;
   };
   if (args.batch == 1)
     sample(0, context.threads);

@@ -1,5 +1,6 @@
 // Neighbours to features and bins. A query's neighbours go from search.h straight into columns,
 // where a vector of them at a time gets its bin and its features; a counting sort then places them.
+#include "kernels/group.h"
 #include "cpu/search.h"
 
 namespace rx {
@@ -15,7 +16,7 @@ class GroupWriter {
       : args_(args), k_(args.search.k), offsets_(k_), along_(k_), slots_(k_) {}
 
   void operator()(int64_t b, int64_t q, Candidates<I>& found) {
-    const int64_t row = b * args_.search.queries.size + q, count = found.size,
+    const int64_t row = args_.search.queries.first(b) + q, count = found.size,
                   width = args_.width();
     T* const features = args_.features + row * k_ * width;
     int64_t* const indices = args_.indices + row * k_;
@@ -28,7 +29,8 @@ class GroupWriter {
     const Vec3<T> query = args_.search.queries.point(b, q);
     const Neighborhood<T> shape = gather(b, query, found);
     place_in_bins(shape, count, edges);
-    for (int64_t j = 0; j < count; ++j) indices[slots_[j]] = found.indices[j];
+    const int64_t base = args_.search.points.base(b);
+    for (int64_t j = 0; j < count; ++j) indices[slots_[j]] = base + found.indices[j];
     if (!is_finite(shape))
       std::fill_n(features, count * width, not_a_number<T>());
     else if (args_.frame)
@@ -40,17 +42,17 @@ class GroupWriter {
  private:
   // Puts the neighbours in index order, and their offsets from the query in offsets_.
   Neighborhood<T> gather(int64_t b, Vec3<T> query, Candidates<I>& found) {
-    const Cloud<T> points = args_.search.points;
+    const T* const xyz = args_.search.points.of(b);
     const int64_t count = found.size;
     int64_t last = count - 1;
     while (last > 0 && found.keys[last - 1] == found.keys[last]) --last;
-    const Vec3<T> farthest = points.point(b, found.indices[last]) - query;
+    const Vec3<T> farthest = load_point(xyz, found.indices[last]) - query;
     std::copy_n(found.indices.get(), count, found.keys.get());
     found.partial_sort(count);
 
     Vec3<T> sum{};
     for (int64_t j = 0; j < count; ++j) {
-      const Vec3<T> v = points.point(b, found.indices[j]) - query;
+      const Vec3<T> v = load_point(xyz, found.indices[j]) - query;
       offsets_.set(j, v);
       sum = sum + v;
     }
@@ -66,7 +68,8 @@ class GroupWriter {
     for (int64_t j = 0; j < count; j += kLanes<T>) {
       const V along = dot(offsets.points(j), splat(shape.axis));
       store(&along_[j], along);
-      low = min(low, along), high = max(high, along);
+      low = min(low, along);
+      high = max(high, along);
     }
     const T lowest = lane_min(low);
     const T per_length = is_finite(shape)

@@ -36,14 +36,18 @@ class Packet {
       const int lanes = min<int64_t>(W, end - first), k = k_;
       for (int lane = 0; lane < W; ++lane) {
         const Vec3<T> query = query_of(first + min(lane, lanes - 1));
-        queries_.x[lane] = query.x, queries_.y[lane] = query.y, queries_.z[lane] = query.z;
+        queries_.x[lane] = query.x;
+        queries_.y[lane] = query.y;
+        queries_.z[lane] = query.z;
       }
       std::fill_n(lists_.get(), k, Entries<I>{splat(Bound<T>{}.key), splat(Bound<T>{}.index)});
       search();
       for (int lane = 0; lane < lanes; ++lane) {
         I *const keys = found_.keys.get(), *const indices = found_.indices.get();
-        for (int j = 0; j < k; ++j)
-          keys[j] = lists_[j].key[lane], indices[j] = lists_[j].index[lane];
+        for (int j = 0; j < k; ++j) {
+          keys[j] = lists_[j].key[lane];
+          indices[j] = lists_[j].index[lane];
+        }
         found_.size = k;
         write(first + lane, found_);
       }
@@ -79,9 +83,8 @@ class Packet {
   }
 
   RX_HOST_DEVICE const Vec3<Vec<T>>& queries() const { return queries_; }
-  RX_HOST_DEVICE const Entries<I>& bound() const {
-    return lists_[k_ - 1];
-  }  // each lane's k-th so far
+  // Each lane's k-th so far.
+  RX_HOST_DEVICE const Entries<I>& bound() const { return lists_[k_ - 1]; }
 
  private:
   RX_HOST_DEVICE void insert(const Entries<I> next) {

@@ -18,10 +18,12 @@ RX_HOST_DEVICE int64_t partition(const K* keys, K cut, int64_t from, int64_t siz
     const uint32_t below = bits_of(load(keys + from) < splat(cut));
     const auto move = [&](auto* column) {
       const auto lanes = partition_lanes(load(column + from), below);
-      store(column + left, lanes), store(column + right - W, lanes);
+      store(column + left, lanes);
+      store(column + right - W, lanes);
     };
     (move(columns), ...);
-    left += __builtin_popcount(below), right -= W - __builtin_popcount(below);
+    left += __builtin_popcount(below);
+    right -= W - __builtin_popcount(below);
   }
   for (; from < end; ++from) {
     const int64_t below = keys[from] < cut;

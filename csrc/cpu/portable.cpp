@@ -1,7 +1,7 @@
 // The CPU's primitives for portable/, which its README describes.
 #include <algorithm>
 
-#include "cpu/parallel.h"
+#include "cpu/clouds.h"
 #include "cpu/team.h"
 #include "portable/contribution.h"
 

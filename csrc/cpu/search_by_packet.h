@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/packet.h"
-#include "cpu/tree.h"
+#include "cpu/query_runs.h"
 
 namespace rx {
 
@@ -15,14 +15,14 @@ class PacketSearcher {
   PacketSearcher(const Tree<T>& tree, int64_t k)
       : tree_(tree), packet_(k), order_(Tree<T>::kLeaf) {}
 
-  // Calls write(query, neighbours) for each point in a leaf of the queries' tree.
+  // Calls write(query, neighbours) for each of them.
   template <class Write>
-  void operator()(const Tree<T>& queries, const typename Tree<T>::Leaf& leaf, Write& write) {
-    const auto points = queries.view().from(leaf.first);
-    arrange(points, leaf.size, leaf.box);
-    const I *order = order_.indices.get(), *indices = queries.indices() + leaf.first;
+  void operator()(const QueryRun<T>& queries, Write& write) {
+    const auto points = queries.points;
+    arrange(points, queries.size, queries.box);
+    const I *order = order_.indices.get(), *indices = queries.indices;
     packet_.answer(
-        0, leaf.size, [&](int i) { return points.point(order[i]); }, [&] { search(); },
+        0, queries.size, [&](int i) { return points.point(order[i]); }, [&] { search(); },
         [&](int i, Candidates<I>& found) { write(indices[order[i]], found); });
   }
 
@@ -50,10 +50,9 @@ class PacketSearcher {
   }
 
   void search() {
-    // A NaN query may spoil the box, but then its lane's bound shuts nothing out.
     const Box<T> box = box_of_lanes<T>(packet_.queries(), packet_.queries());
     box_ = {splat(box.low), splat(box.high)};
-    center_ = splat((box.low + box.high) * T(0.5));
+    center_ = splat(box.low * T(0.5) + box.high * T(0.5));
     widest_ = splat(Bound<T>{}.key);
     open(tree_.node(0));
   }
@@ -64,8 +63,9 @@ class PacketSearcher {
     I keys[kFan], gaps[kFan], places[kFan], children[kFan], sorted_gaps[kFan] = {};
     for (int c = 0; c < kFan; c += W) {
       const Vec<I> real = lane_numbers<I>() < splat<I>(node.children - c);
-      store(keys + c, real ? Vec<I>(node.distances(center_, c)) : splat<I>(kNanKey<T>));
-      store(gaps + c, Vec<I>(squared_distance(node.boxes(c), box_)));
+      store(keys + c,
+            real ? distance_keys<T>(node.distances(center_, c)) : splat<I>(kNanKey<T> + 1));
+      store(gaps + c, distance_keys<T>(least_distance(node.boxes(c), box_)));
     }
     for (int c = 0; c < kFan; c += W) {
       const Entries<I> own{load(keys + c), load(node.lowest + c)};
@@ -74,14 +74,17 @@ class PacketSearcher {
         place -= Entries<I>{splat(keys[j]), splat(node.lowest[j])}.precede(own);
       store(places + c, place);
     }
-    for (int c = 0; c < kFan; ++c) children[places[c]] = c, sorted_gaps[places[c]] = gaps[c];
+    for (int c = 0; c < kFan; ++c) {
+      children[places[c]] = c;
+      sorted_gaps[places[c]] = gaps[c];
+    }
     for (uint32_t left = low_bits(node.children);; left &= left - 1) {
       for (int c = 0; c < kFan; c += W) left &= ~(bits_of(load(sorted_gaps + c) > widest_) << c);
       if (!left) return;
       const int c = children[__builtin_ctz(left)];
       const Box<Vec<T>> box{splat(node.box(c).low), splat(node.box(c).high)};
       const Entries<I> best{
-          Vec<I>(squared_distance(box, Box<Vec<T>>{packet_.queries(), packet_.queries()})),
+          distance_keys<T>(least_distance(box, {packet_.queries(), packet_.queries()})),
           splat(node.lowest[c])};
       if (!bits_of(best.precede(packet_.bound()))) continue;
       if (node.size[c] > Tree<T>::kLeaf)

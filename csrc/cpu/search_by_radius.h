@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cpu/candidates.h"
-#include "cpu/tree.h"
+#include "cpu/query_runs.h"
 
 namespace rx {
 
@@ -24,12 +24,12 @@ class RadiusSearcher {
         stack_((tree.depth() + 1) * Tree<T>::kFan),
         found_(most_ + Tree<T>::kLeaf) {}
 
-  // Calls write(query, neighbours) for each point in a leaf of the queries' tree.
+  // Calls write(query, neighbours) for each of them.
   template <class Write>
-  void operator()(const Tree<T>& queries, typename Tree<T>::Leaf leaf, Write& write) {
-    for (int64_t i = leaf.first; i < leaf.first + leaf.size; ++i) {
-      search(queries.view().point(i));
-      write(queries.indices()[i], found_);
+  void operator()(const QueryRun<T>& queries, Write& write) {
+    for (int i = 0; i < queries.size; ++i) {
+      search(queries.points.point(i));
+      write(queries.indices[i], found_);
     }
   }
 
@@ -40,7 +40,8 @@ class RadiusSearcher {
     T guess = guess_;
     for (int round = 0;; ++round) {
       const I guessed = round < 2 && guess >= 0 ? bit_cast<I>(guess) : I{kNanKey<T>};
-      crowded_ = known.key <= guessed;
+      // The last round trusts nothing, so it ends even if an Index's points have been changed.
+      crowded_ = known.key <= guessed && round < 3;
       collect(q, crowded_ ? known : Bound<T>{guessed});
       if (found_.size >= k_) break;
       guess *= 1.5f * wanted_ / (found_.size + 1);
@@ -72,15 +73,17 @@ class RadiusSearcher {
       for (int i = 0; i < Tree<T>::kLeaf; i += kLanes<T>) {
         const auto key = distance_keys<T>(squared_distance(points.points(first + i), q));
         const uint32_t inside = bits_of(key <= splat(bound.key)) & real >> i;
-        store(found_keys + count, partition_lanes(key, inside));
-        store(found_indices + count, partition_lanes(load(indices + first + i), inside));
+        store(found_keys + count, compress_lanes(key, inside));
+        store(found_indices + count, compress_lanes(load(indices + first + i), inside));
         count += __builtin_popcount(inside);
       }
       if (count < most) return;
       found_.size = count;
       found_.partial_sort(k_);
       bound = {found_.keys[k_ - 1], found_.indices[k_ - 1]};
-      count = k_, most = k_ + k_ / 2 + 8, crowded_ = true;
+      count = k_;
+      most = k_ + k_ / 2 + 8;
+      crowded_ = true;
     });
     found_.size = count;
   }
@@ -107,7 +110,7 @@ class RadiusSearcher {
       alignas(64) I keys[kFan];
       uint32_t near = 0;
       for (int c = 0; c < kFan; c += kLanes<T>) {
-        const auto key = Vec<I>(at->distances(q, c));
+        const auto key = distance_keys<T>(at->distances(q, c));
         store(keys + c, key);
         near |= bits_of(key <= splat(bound.key)) << c;
       }

@@ -37,13 +37,16 @@ class ScanSearcher {
         least[v] = min(least[v], key);
       }
 
-    const Vec<I> limit = splat(2 * k_ <= kStep ? kth_of(least) + 1 : choose_limit(padded));
+    const Vec<I> limit = splat(2 * k_ <= W       ? kth_minimum<1, I>(least, k_) + 1
+                               : k_ <= W         ? kth_minimum<2, I>(least, k_) + 1
+                               : 2 * k_ <= kStep ? kth_minimum<4, I>(least, k_) + 1
+                                                 : choose_limit(padded));
     Vec<I> index = lane_numbers<I>();
     int count = 0;
     for (int i = 0; i < padded; i += kStep)
       for (int j = i; j < i + kStep; j += W, index += W) {
         const uint32_t inside = bits_of(load(keys + j) < limit);
-        store(indices + count, partition_lanes(index, inside));
+        store(indices + count, compress_lanes(index, inside));
         count += __builtin_popcount(inside);
       }
     count = min(count, size);  // padding gets in only when every point does
@@ -55,18 +58,6 @@ class ScanSearcher {
   }
 
  private:
-  // The k-th least of the lanes' minima: at least k keys are no max, and seldom many more.
-  RX_HOST_DEVICE I kth_of(const Vec<I> (&minima)[4]) const {
-    if (k_ == 1) return lane_min(min(min(minima[0], minima[1]), min(minima[2], minima[3])));
-    I all[kStep];
-    memcpy(all, minima, sizeof all);
-    Vec<I> before[4] = {}, kth{};
-    for (const I other : all)
-      for (int v = 0; v < 4; ++v) before[v] -= splat(other) < minima[v];
-    for (int v = 0; v < 4; ++v) kth = max(kth, minima[v] & (before[v] < splat<I>(k_)));
-    return lane_max(kth);
-  }
-
   // A key that at least k keys are below, and if possible not many more.
   I choose_limit(int padded) {
     constexpr I kAll = kNanKey<T> + 1;

@@ -182,6 +182,38 @@ RX_HOST_DEVICE V partition_lanes(V v, uint32_t bits) {
 #endif
 }
 
+// The same, where only the front matters.
+template <class V>
+RX_HOST_DEVICE V compress_lanes(V v, uint32_t bits) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(v[0]) == 4)
+    return V(_mm512_mask_compress_epi32(__m512i(v), bits, __m512i(v)));
+  else
+    return V(_mm512_mask_compress_epi64(__m512i(v), bits, __m512i(v)));
+#else
+  return partition_lanes(v, bits);
+#endif
+}
+
+// Each lane holds two 16-bit integers: returns the dot product of a's with b's.
+RX_HOST_DEVICE Vec<int32_t> dot_pairs(Vec<int32_t> a, Vec<int32_t> b) {
+#ifdef RX_X86
+  return Vec<int32_t>(RX_X86(madd_epi16)(Vec<long long>(a), Vec<long long>(b)));
+#else
+  const auto low = [](Vec<int32_t> v) { return Vec<int32_t>(Vec<uint32_t>(v) << 16) >> 16; };
+  return low(a) * low(b) + (a >> 16) * (b >> 16);
+#endif
+}
+
+RX_HOST_DEVICE Vec<double> floor_lanes(Vec<double> v) {
+#if defined(__AVX2__)
+  return RX_X86(floor_pd)(v);
+#else
+  for (int i = 0; i < kLanes<double>; ++i) v[i] = std::floor(v[i]);
+  return v;
+#endif
+}
+
 template <int kStep, class V, std::size_t... kLane>
 RX_HOST_DEVICE V swap_lanes(V v, std::index_sequence<kLane...>) {
 #ifdef __clang__

@@ -1,5 +1,5 @@
 // The GPU's primitives for portable/, which its README describes. for_each is in launch.cuh.
-#include "cuda/launch.cuh"
+#include "cuda/clouds.cuh"
 #include "cuda/sort.cuh"
 #include "cuda/team.cuh"
 #include "portable/contribution.h"

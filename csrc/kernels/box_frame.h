@@ -10,7 +10,7 @@ template <class T>
 struct BoxFrame {
   Arguments* call;
   int64_t batch = call->size("points", 0);
-  Cloud<T> points = read_cloud<T>(call, "points", "lengths", batch);
+  Cloud<T> points = read_cloud<T>(call, batch);
   int64_t k = call->size("neighbors", 2);
   const int64_t* neighbors = call->tensor<int64_t>("neighbors", {batch, points.size, k});
   const T* start = call->tensor<T>("start", {batch, 3, 3});  // an axis a row

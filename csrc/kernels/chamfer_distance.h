@@ -22,21 +22,23 @@ inline Reduction read_reduction(Arguments* call, const char* name) {
 }
 
 // Where either cloud of a pair is empty or has a coordinate that is not finite, the pair's totals
-// and its real points' distances are NaN, and their indices 0 (-1 if the other cloud is empty).
+// and its real points' distances are NaN, and their matches the other cloud's first point, or -1.
 template <class T>
 struct ChamferDistance {
   Arguments* call;
-  int64_t batch = call->size("a", 0);
-  Cloud<T> a = read_cloud<T>(call, "a", "a_lengths", batch);
-  Cloud<T> b = read_cloud<T>(call, "b", "b_lengths", batch);
+  int64_t batch = read_batch(call, {"a", "a_lengths", "a_ptr"});
+  Cloud<T> a = read_cloud<T>(call, batch, {"a", "a_lengths", "a_ptr"});
+  Cloud<T> b = read_cloud_like<T>(call, batch, {"b", "b_lengths", "b_ptr"}, a);
   int64_t directions = call->size("totals", 1, 1, 2);  // 1 is from a to b alone
   bool squared = call->flag("squared");                // else distances are rooted after the search
   Reduction reduction = read_reduction(call, "point_reduction");
-  Matches<T> from_a = read_matches<T>(call, "from_a", "a_indices", {batch, a.size});
+  Matches<T> from_a = read_matches<T>(call, "from_a", "a_indices", {items(), a.size});
   Matches<T> from_b =
-      read_matches<T>(call, "from_b", "b_indices", {batch, directions == 2 ? b.size : 0});
+      read_matches<T>(call, "from_b", "b_indices", {items(), directions == 2 ? b.size : 0});
   T* totals = call->tensor<T>("totals", {batch, directions});            // ChamferTotal::result
   int64_t* worst = call->tensor<int64_t>("worst", {batch, directions});  // ChamferTotal::worst
+
+  RX_HOST_DEVICE int64_t items() const { return a.items(batch); }
 };
 RX_KERNEL(chamfer_distance, ChamferDistance);
 
@@ -59,14 +61,14 @@ template <class T>
 struct ChamferDistanceBackward {
   Arguments* call;
   ChamferDistance<T> forward{call};  // read only, with the derivatives for totals
-  const T* grad_from_a = call->optional<T>("grad_from_a", {forward.batch, forward.a.size});
+  const T* grad_from_a = call->optional<T>("grad_from_a", {forward.items(), forward.a.size});
   const T* grad_from_b = call->optional<T>(
-      "grad_from_b", {forward.batch, forward.directions == 2 ? forward.b.size : 0});
+      "grad_from_b", {forward.items(), forward.directions == 2 ? forward.b.size : 0});
   bool per_pair = call->flag("per_pair");
   const T* grad_result = per_pair ? call->optional<T>("grad_result", {forward.batch})
                                   : call->optional<T>("grad_result", {});
-  T* grad_a = call->tensor<T>("grad_a", {forward.batch, forward.a.size, 3});
-  T* grad_b = call->tensor<T>("grad_b", {forward.batch, forward.b.size, 3});
+  T* grad_a = call->tensor<T>("grad_a", {forward.items(), forward.a.size, 3});
+  T* grad_b = call->tensor<T>("grad_b", {forward.items(), forward.b.size, 3});
 };
 RX_KERNEL(chamfer_distance_backward, ChamferDistanceBackward);
 

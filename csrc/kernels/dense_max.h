@@ -3,6 +3,7 @@
 
 #include "kernels/batch_norm.h"
 #include "kernels/bin_pool.h"
+#include "kernels/cloud.h"
 
 namespace rx {
 
@@ -24,15 +25,17 @@ RX_KERNEL(fold_batch_norm, FoldBatchNorm);
 template <class T>
 struct DenseMax {
   Arguments* call;
-  Table<T> products{call};
-  const T* shift = call->tensor<T>("shift", {products.channels});
-  T* largest = call->tensor<T>("largest", {products.batch, products.channels});
-  int32_t* argmax = call->tensor<int32_t>("argmax", {products.batch, products.channels});
+  int64_t batch = read_batch(call, {"values"});
+  Cloud<T> products = read_cloud<T>(call, batch, {"values"}, Dimensions::kAny);
+  int64_t channels = products.dimensions;
+  const T* shift = call->tensor<T>("shift", {channels});
+  T* largest = call->tensor<T>("largest", {batch, channels});
+  int32_t* argmax = call->tensor<int32_t>("argmax", {batch, channels});
 
   RX_HOST_DEVICE void finish(int64_t b, int64_t c, T product, int32_t row) const {
     const T top = row < 0 ? 0 : product + shift[c];
-    largest[b * products.channels + c] = relu(top);
-    argmax[b * products.channels + c] = top <= 0 ? -1 : row;
+    largest[b * channels + c] = relu(top);
+    argmax[b * channels + c] = top <= 0 ? -1 : products.base(b) + row;
   }
 };
 RX_KERNEL(dense_max, DenseMax);
@@ -41,15 +44,16 @@ RX_KERNEL(dense_max, DenseMax);
 template <class T>
 struct DenseMaxBackward {
   Arguments* call;
-  int64_t batch = call->size("values", 0);
+  int64_t batch = call->size("argmax", 0);
+  int64_t items = call->size("values", 0) == 1 ? 1 : batch;  // a packed batch is one
   int64_t size = call->size("values", 1);
   int64_t width = call->size("values", 2);
   int64_t channels = call->size("linear", 0);
-  const T* values = call->tensor<T>("values", {batch, size, width});
+  const T* values = call->tensor<T>("values", {items, size, width});
   const T* matrix = call->tensor<T>("matrix", {channels, width});
   const int32_t* argmax = call->tensor<int32_t>("argmax", {batch, channels});
   const T* grad_largest = call->tensor<T>("grad_largest", {batch, channels});
-  T* grad_values = call->tensor<T>("grad_values", {batch, size, width});
+  T* grad_values = call->tensor<T>("grad_values", {items, size, width});
   LayerGradient<T> gradient = read_layer_gradient<T>(call, "", channels, width);
   double* norm_gradient = call->tensor<double>("norm_gradient", {channels, 2});  // NormGradient
 };

@@ -19,10 +19,11 @@ struct Group {
   const T* frame = call->optional<T>("frame", {search.batch, 3, 3});
   const T* center = local_axis && !frame ? call->optional<T>("center", {search.batch, 3})
                                          : call->tensor<T>("center", {search.batch, 3});
-  T* features = call->tensor<T>("features", {search.batch, search.queries.size, search.k, width()});
+  T* features =
+      call->tensor<T>("features", {search.items(), search.queries.size, search.k, width()});
   int64_t* indices = search.template slots<int64_t>("indices");
   int32_t* offsets =
-      call->tensor<int32_t>("offsets", {search.batch, search.queries.size, bins + 1});
+      call->tensor<int32_t>("offsets", {search.items(), search.queries.size, bins + 1});
 
   RX_HOST_DEVICE int width() const { return frame ? kPrincipalFeatures : kPaperFeatures; }
   RX_HOST_DEVICE Vec3<T> inward(int64_t b, Vec3<T> query) const {
@@ -41,12 +42,12 @@ struct GroupBackward {
   const int64_t* indices = search.template slots<int64_t>("indices");
   const T* grad_features = call->tensor<T>(
       "grad_features",
-      {search.batch, search.queries.size, search.k, frame ? kPrincipalFeatures : kPaperFeatures});
-  T* grad_queries = call->tensor<T>("grad_queries", {search.batch, search.queries.size, 3});
-  T* grad_points = call->tensor<T>("grad_points", {search.batch, search.points.size, 3});
+      {search.items(), search.queries.size, search.k, frame ? kPrincipalFeatures : kPaperFeatures});
+  T* grad_queries = call->tensor<T>("grad_queries", {search.items(), search.queries.size, 3});
+  T* grad_points = call->tensor<T>("grad_points", {search.items(), search.points.size, 3});
   // Each query's part of the gradients of the centre and of the three axes.
   T* grad_pose =
-      call->tensor<T>("grad_pose", {search.batch, frame ? search.queries.size : 0, 4, 3});
+      call->tensor<T>("grad_pose", {search.items(), frame ? search.queries.size : 0, 4, 3});
 };
 RX_KERNEL(group_backward, GroupBackward);
 

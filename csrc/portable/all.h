@@ -4,5 +4,6 @@
 #include "portable/dense_max.h"
 #include "portable/gather.h"
 #include "portable/group.h"
+#include "portable/interpolate.h"
 #include "portable/knn.h"
 #include "portable/principal_frame.h"

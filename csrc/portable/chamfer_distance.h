@@ -48,33 +48,36 @@ void chamfer_distance_reduce(const Context& context, const ChamferDistanceReduce
 }
 RX_INSTANTIATE(chamfer_distance_reduce, ChamferDistanceReduce)
 
-// The gradient that point i of one side sends to its match.
+// The gradient that row i of one side's item sends to its match. A packed batch is one item.
 template <class T>
 RX_HOST_DEVICE Contribution<T> chamfer_pull(const ChamferDistanceBackward<T>& args, int side,
-                                            int64_t b, int64_t i) {
+                                            int64_t item, int64_t i) {
   const ChamferDistance<T>& forward = args.forward;
   if (side >= forward.directions) return {-1, {}};
   const Cloud<T> own = side ? forward.b : forward.a, other = side ? forward.a : forward.b;
   const Matches<T> matches = side ? forward.from_b : forward.from_a;
-  const int64_t at = b * own.size + i, total = b * forward.directions + side;
+  const int64_t b = own.ptr ? own.cloud_of(i, forward.batch) : item;
+  const int64_t at = item * own.size + i, total = b * forward.directions + side;
   const int64_t match = matches.indices[at];
   if (match < 0 || match >= other.size) return {-1, {}};
 
   const T* per_point = side ? args.grad_from_b : args.grad_from_a;
   T grad = per_point ? per_point[at] : 0;
-  if (args.grad_result && (forward.reduction != Reduction::kMax || forward.worst[total] == i)) {
+  if (args.grad_result &&
+      (forward.reduction != Reduction::kMax || forward.worst[total] == i - own.base(b))) {
     const T of_total = args.grad_result[args.per_pair ? b : 0] * forward.totals[total];
     grad += forward.reduction == Reduction::kMean ? of_total / own.length(b) : of_total;
   }
   const T distance = matches.distances[at];
   // A NaN distance gives a NaN gradient, and a zero one has none.
   const T slope = distance == 0 ? 0 : !forward.squared ? 1 / distance : distance > 0 ? 2 : distance;
-  return {match, (other.point(b, match) - own.point(b, i)) * (grad * slope)};
+  return {match, (load_point(other.xyz, item * other.size + match) - load_point(own.xyz, at)) *
+                     (grad * slope)};
 }
 
 template <class T>
 void chamfer_distance_backward(const Context& context, const ChamferDistanceBackward<T>& args) {
-  const int64_t batch = args.forward.batch, a_size = args.forward.a.size,
+  const int64_t batch = args.forward.items(), a_size = args.forward.a.size,
                 b_size = args.forward.b.size;
   for_each(
       context, batch * (a_size + b_size), RX_LAMBDA(int64_t i) {

@@ -35,7 +35,7 @@ void dense_max_backward(const Context& context, const DenseMaxBackward<T>& args)
           const int64_t row = args.argmax[b * channels + c];
           if (row < 0 || row >= args.size) continue;
           const T grad = args.grad_largest[b * channels + c];
-          const T* x = args.values + (b * args.size + row) * width;
+          const T* x = args.values + ((args.items == 1 ? 0 : b) * args.size + row) * width;
           for (int64_t f = team.rank(); f < width; f += Team::kSize) sums[f] += grad * x[f];
           plain += grad;
         }
@@ -45,10 +45,11 @@ void dense_max_backward(const Context& context, const DenseMaxBackward<T>& args)
         if (team.rank() == 0) reinterpret_cast<NormGradient<double>*>(args.norm_gradient)[c] = norm;
       });
   scatter_rows<true>(
-      context, args.batch, channels, args.size, width, args.grad_values,
-      RX_LAMBDA(int64_t cell, int64_t) { return args.argmax[cell]; },
+      context, args.items, args.items == 1 ? args.batch * channels : channels, args.size, width,
+      args.grad_values, RX_LAMBDA(int64_t cell, int64_t) { return args.argmax[cell]; },
       RX_LAMBDA(int64_t b, int64_t cell, int64_t f) {
-        return args.grad_largest[cell] * args.matrix[(cell - b * channels) * width + f];
+        const int64_t c = args.items == 1 ? cell % channels : cell - b * channels;
+        return args.grad_largest[cell] * args.matrix[c * width + f];
       });
 }
 RX_INSTANTIATE(dense_max_backward, DenseMaxBackward)

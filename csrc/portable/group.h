@@ -50,18 +50,21 @@ template <class T>
 RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t row,
                                          T* grad_offsets) {
   const Search<T>& search = args.search;
-  const int64_t b = row / search.queries.size,
+  const int64_t b = search.queries.cloud_of(row, search.batch),
                 width = args.frame ? kPrincipalFeatures : kPaperFeatures;
   const int64_t* indices = args.indices + row * search.k;
   const Vec3<T> query = load_point(search.queries.xyz, row);
+  const T* const xyz = search.points.indexed(b);
 
   Vec3<T> sum{}, farthest{};
   int64_t count = 0, last = 0;
   for (; count < search.k && indices[count] >= 0 && indices[count] < search.points.size; ++count) {
-    const Vec3<T> v = search.points.point(b, indices[count]) - query;
+    const Vec3<T> v = load_point(xyz, indices[count]) - query;
     const T lead = dot(v, v) - dot(farthest, farthest);
-    if (count == 0 || lead > 0 || (lead == 0 && indices[count] < indices[last]))
-      farthest = v, last = count;
+    if (count == 0 || lead > 0 || (lead == 0 && indices[count] < indices[last])) {
+      farthest = v;
+      last = count;
+    }
     sum = sum + v;
   }
   const T share = T(1) / max<int64_t>(count, 1);
@@ -70,7 +73,7 @@ RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t r
   Vec3<T> grad_reference{}, grad_direction{}, grad_outward{}, grad_axes[3] = {}, grad_query{};
   for (int64_t j = 0; j < count; ++j) {
     const T* grad = args.grad_features + (row * search.k + j) * width;
-    const Vec3<T> v = search.points.point(b, indices[j]) - query;
+    const Vec3<T> v = load_point(xyz, indices[j]) - query;
     const Vec3<T> grad_w =
         length_and_cosine_backward(v - n.reference, n, grad[1], grad[3], grad_direction);
     Vec3<T> grad_v = grad_w + length_and_cosine_backward(v, n, grad[0], grad[2], grad_direction);
@@ -99,7 +102,7 @@ RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t r
 
 template <class T>
 void group_backward(const Context& context, const GroupBackward<T>& args) {
-  const int64_t batch = args.search.batch, queries = args.search.queries.size, k = args.search.k;
+  const int64_t batch = args.search.items(), queries = args.search.queries.size, k = args.search.k;
   const int64_t size = args.search.points.size;
   T* grad_offsets = context.scratch<T>(3 * batch * queries * k);
   for_each(

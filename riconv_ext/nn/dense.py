@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from ..layers import call_on_rows, fusable, is_plain
 from ..ops import checks
+from ..ops.clouds import read_layout
 from ..ops.lift_pool import HIDDEN, LIFTED
 from ..ops.norm_relu import norm_relu
 from ..padding import zero_padding
@@ -19,7 +20,11 @@ class Dense(nn.Module):
         self.linear = nn.Linear(in_channels, out_channels, bias=False)
         self.norm = nn.BatchNorm1d(out_channels)
 
-    def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, lengths: Tensor | None = None, *, ptr: Tensor | None = None
+    ) -> Tensor:
+        if ptr is not None:  # a packed batch is only rows
+            read_layout("features", features, "C", lengths, ptr)
         is_flat = isinstance(features, Tensor) and features.dim() == 2
         rows, linear = features[:, None] if is_flat else features, child(self, "linear")
         checks.tensor("features", rows, ("B", "N", getattr(linear, "in_features", "C")))

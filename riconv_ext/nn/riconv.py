@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from ..geometries import GEOMETRIES, Geometry
 from ..groups import AXES, Axis
 from ..ops import checks
+from ..ops.index import Index
 from ..ops.norm_relu import norm_relu
-from ..ops.riconv import riconv
-from ..padding import lengths_of_queries
+from ..ops.riconv import convolve, read_clouds
 from ..torch_internals import child, parameter
 from .dense import Lift
 
@@ -29,6 +29,7 @@ class RIConv(nn.Module):
         k: int,
         bins: int,
         *,
+        radius: float | None = None,
         axis: Axis = "center",
         geometry: Geometry = "paper",
         lift: bool = True,
@@ -40,6 +41,7 @@ class RIConv(nn.Module):
         checks.choice("axis", axis, AXES)
         checks.choice("geometry", geometry, GEOMETRIES)
         self.in_channels, self.out_channels, self.k, self.bins = in_channels, out_channels, k, bins
+        self.radius = None if radius is None else checks.length("radius", radius)
         self.axis: Axis = axis
         self.geometry: Geometry = geometry
         self.lift = Lift(GEOMETRIES[geometry].width) if lift else None
@@ -52,7 +54,7 @@ class RIConv(nn.Module):
 
     def forward(
         self,
-        points: Tensor,
+        points: Tensor | Index,
         features: Tensor | None = None,
         queries: Tensor | None = None,
         *,
@@ -60,31 +62,23 @@ class RIConv(nn.Module):
         frame: Tensor | None = None,
         lengths: Tensor | None = None,
         query_lengths: Tensor | None = None,
+        ptr: Tensor | None = None,
+        query_ptr: Tensor | None = None,
     ) -> Tensor:
         """`[B, N, 3]`, `[B, N, in_channels]` and `[B, M, 3]` to `[B, M, out_channels]`."""
+        asked, searched = read_clouds(points, queries, lengths, query_lengths, ptr, query_ptr)
         if features is not None:
-            checks.tensor("features", features, ("B", "N", self.in_channels))
+            checks.tensor("features", features, ("B", "N", self.in_channels)[searched.is_flat :])
         elif self.in_channels:
             raise ValueError(
                 f"this layer takes features of shape [B, N, {self.in_channels}], not None"
             )
-        query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
-        out = riconv(
-            points,
-            features,
-            queries,
-            parameter(self, "weight"),
-            k=self.k,
-            lift=child(self, "lift"),
-            axis=self.axis,
-            center=center,
-            geometry=self.geometry,
-            frame=frame,
-            lengths=lengths,
-            query_lengths=query_lengths,
-        )
-        return norm_relu(out, child(self, "norm"), lengths=query_lengths)
+        weight, lift = parameter(self, "weight"), child(self, "lift")
+        options = self.k, self.radius, self.axis, center, self.geometry, frame
+        out = convolve(asked, searched, features, weight, None, lift, *options)
+        return asked.as_given(norm_relu(out, child(self, "norm"), lengths=asked.lengths))
 
     def extra_repr(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, k={self.k}, bins={self.bins}"
+        sizes += "" if self.radius is None else f", radius={self.radius}"
         return f"{sizes}, axis={self.axis!r}, geometry={self.geometry!r}"

@@ -19,8 +19,10 @@ def bin_pool(values: Tensor, groups: Groups) -> Tensor:
         values: `[B, N, C]`, a row for each point, or `[B, M, k, C]`, a row for each slot.
 
     Returns:
-        `[B, M, bins, C]`.
+        `[B, M, bins, C]`. With groups that have no batch axis, nor have these.
     """
+    if is_flat(groups) and isinstance(values, Tensor):
+        return bin_pool(values[None], with_batch_axis(groups)).squeeze(0)
     indices, offsets = check_slots(groups)
     batch, queries, k = indices.shape
     per_slot = isinstance(values, Tensor) and values.dim() == 4
@@ -34,6 +36,14 @@ def bin_pool(values: Tensor, groups: Groups) -> Tensor:
     else:
         pooled, _ = _bin_pool(widen(values), indices, offsets)
     return cast(pooled, values.dtype)
+
+
+def is_flat(groups: Groups) -> bool:
+    return isinstance(groups, Groups) and getattr(groups.indices, "ndim", 3) == 2
+
+
+def with_batch_axis(groups: Groups) -> Groups:
+    return Groups(*(part[None] for part in groups))
 
 
 def check_slots(groups: Groups) -> tuple[Tensor, Tensor]:

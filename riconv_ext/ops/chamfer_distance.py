@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from .. import native, reference
-from . import checks
+from .. import native
+from . import chamfer_terms, checks, clouds
 from .registry import op, saved_tensors
 
 Direction = Literal["both", "larger", "a_to_b"]
@@ -25,13 +25,19 @@ def chamfer_distance(
     return_indices: bool = False,
     a_lengths: Tensor | None = None,
     b_lengths: Tensor | None = None,
+    a_ptr: Tensor | None = None,
+    b_ptr: Tensor | None = None,
+    weights: Tensor | None = None,
+    a_normals: Tensor | None = None,
+    b_normals: Tensor | None = None,
+    abs_cosine: bool = True,
 ) -> Any:
     """By default, mean(a to b) + mean(b to a) of squared nearest distances, as a batch mean.
 
     A pair with an empty cloud, or with a coordinate that is not finite, gives NaN.
 
     Args:
-        a, b: `[B, N, 3]` and `[B, M, 3]`.
+        a, b: `[B, N, D]` and `[B, M, D]`, or `[N, D]` and `[M, D]`, for any D.
         direction: "both" adds the two directions, "larger" takes the larger, "a_to_b" is one.
         point_reduction: over a cloud's points. "none" returns each point's distance (0 for
             padding), `[B, N]` for "a_to_b" and otherwise `([B, N], [B, M])`, and reduces nothing.
@@ -39,38 +45,50 @@ def chamfer_distance(
         return_indices: return `(result, indices)`, with each point's nearest in the other cloud,
             laid out like the distances of `point_reduction="none"`.
         a_lengths, b_lengths: `[B]`, how many points of each padded cloud are real.
+        a_ptr, b_ptr: `[B + 1]`, where each packed cloud starts.
+        weights: `[B]`, not negative. They scale each pair, and a batch's mean divides by their sum.
+        a_normals, b_normals: a row for each point. With them the result is `(distance, normal
+            term)`: one less the cosine of each point's normal with its match's, reduced alike.
+        abs_cosine: ignore the normals' signs.
     """
-    a = checks.cloud("a", a)
-    b = checks.cloud("b", b, a)
-    a_lengths = checks.per_cloud("a_lengths", a_lengths, a)
-    b_lengths = checks.per_cloud("b_lengths", b_lengths, a)
+    first = clouds.read("a", a, a_lengths, a_ptr, "D", "a_")
+    second = clouds.read("b", b, b_lengths, b_ptr, "D", "b_")
+    if second.dimensions > 3 and first.points.shape[1] == second.points.shape[1]:
+        clouds.refuse_transposed("a", first)
+    clouds.require_alike("b", second, "a", first)
     checks.choice("direction", direction, _DIRECTIONS)
     checks.choice("point_reduction", point_reduction, _REDUCTIONS)
     checks.choice("batch_reduction", batch_reduction, _REDUCTIONS)
-    if not native.has_kernels(a):
-        return reference.chamfer_distance(
-            a, b,
-            squared=squared, direction=direction, point_reduction=point_reduction,
-            batch_reduction=batch_reduction, return_indices=return_indices, a_lengths=a_lengths,
-            b_lengths=b_lengths,
-        )  # fmt: skip
-    result, from_a, from_b, a_indices, b_indices, *_ = _chamfer_distance(
-        a, b, a_lengths, b_lengths, bool(squared), direction, point_reduction, batch_reduction
+    if weights is not None:
+        weights = chamfer_terms.read_weights(weights, first)
+    how = chamfer_terms.Reductions(
+        first, second, direction, point_reduction, batch_reduction, weights
     )
-    one_way = direction == "a_to_b"
-    if point_reduction == "none":
-        result = from_a if one_way else (from_a, from_b)  # type: ignore[assignment]
-    if not return_indices:
-        return result
-    return result, a_indices if one_way else (a_indices, b_indices)
+    count = 1 if direction == "a_to_b" else 2
+    if first.dimensions > 3 or not native.has_kernels(first.points):
+        distances, indices = chamfer_terms.match(first, second, count, squared)
+        result = how.reduce(distances)
+    else:
+        layout = first.lengths, second.lengths, first.ptr, second.ptr
+        options = point_reduction, batch_reduction if weights is None else "none"
+        found = _chamfer_distance(
+            first.points, second.points, *layout, bool(squared), direction, *options
+        )
+        distances, indices = found[1 : 1 + count], found[3 : 3 + count]
+        result = how.reduce(distances) if point_reduction == "none" else how.finish(found[0])
+    if a_normals is not None or b_normals is not None:
+        normals = a_normals, b_normals
+        errors = chamfer_terms.normal_errors(
+            first, second, *normals, distances, indices, abs_cosine
+        )
+        result = result, how.reduce(errors)
+    return (result, how.as_given(indices)) if return_indices else result
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    a, b, a_lengths, b_lengths, ctx.squared, _, ctx.point_reduction, _ = inputs
+    *given, ctx.squared, _, ctx.point_reduction, _ = inputs
     _, from_a, from_b, a_indices, b_indices, derivatives, worst = output
-    ctx.save_for_backward(
-        a, b, a_lengths, b_lengths, from_a, from_b, a_indices, b_indices, derivatives, worst
-    )
+    ctx.save_for_backward(*given, from_a, from_b, a_indices, b_indices, derivatives, worst)
     ctx.mark_non_differentiable(derivatives)
 
 
@@ -91,23 +109,27 @@ def _chamfer_distance(
     b: Tensor,
     a_lengths: Tensor | None,
     b_lengths: Tensor | None,
+    a_ptr: Tensor | None,
+    b_ptr: Tensor | None,
     squared: bool,
     direction: str,
     point_reduction: str,
     batch_reduction: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The last two outputs are for the backward pass: csrc/kernels/ describes them."""
-    batch, directions = a.shape[0], 1 if direction == "a_to_b" else 2
-    a_rows, b_rows = (batch, a.shape[1]), (batch, b.shape[1] if directions == 2 else 0)
+    items, size, _ = a.shape
+    batch = items if a_ptr is None else a_ptr.shape[0] - 1
+    directions = 1 if direction == "a_to_b" else 2
+    a_rows, b_rows = (items, size), (items, b.shape[1] if directions == 2 else 0)
     from_a, a_indices = native.empty(a, a_rows), native.empty(a, a_rows, torch.int64)
     from_b, b_indices = native.empty(a, b_rows), native.empty(a, b_rows, torch.int64)
     totals, worst = a.new_empty(batch, directions), a_indices.new_empty(batch, directions)
     result = a.new_empty(size=(batch,) if batch_reduction == "none" else ())
     native.launch(
         "chamfer_distance", a,
-        a=a, a_lengths=a_lengths, b=b, b_lengths=b_lengths, squared=squared,
-        point_reduction=_REDUCTIONS.index(point_reduction), from_a=from_a, a_indices=a_indices,
-        from_b=from_b, b_indices=b_indices, totals=totals, worst=worst,
+        a_ptr=a_ptr, a_lengths=a_lengths, a=a, b_ptr=b_ptr, b_lengths=b_lengths, b=b,
+        squared=squared, point_reduction=_REDUCTIONS.index(point_reduction), from_a=from_a,
+        a_indices=a_indices, from_b=from_b, b_indices=b_indices, totals=totals, worst=worst,
     )  # fmt: skip
     native.launch(
         "chamfer_distance_reduce", a,
@@ -123,6 +145,8 @@ def _chamfer_distance_backward(
     b: Tensor,
     a_lengths: Tensor | None,
     b_lengths: Tensor | None,
+    a_ptr: Tensor | None,
+    b_ptr: Tensor | None,
     from_a: Tensor,
     from_b: Tensor,
     a_indices: Tensor,
@@ -138,9 +162,9 @@ def _chamfer_distance_backward(
     grad_a, grad_b = native.empty_like(a), native.empty_like(b)
     native.launch(
         "chamfer_distance_backward", a,
-        a=a, a_lengths=a_lengths, b=b, b_lengths=b_lengths, squared=squared,
-        point_reduction=_REDUCTIONS.index(point_reduction), from_a=from_a, a_indices=a_indices,
-        from_b=from_b, b_indices=b_indices, totals=derivatives, worst=worst,
+        a_ptr=a_ptr, a_lengths=a_lengths, a=a, b_ptr=b_ptr, b_lengths=b_lengths, b=b,
+        squared=squared, point_reduction=_REDUCTIONS.index(point_reduction), from_a=from_a,
+        a_indices=a_indices, from_b=from_b, b_indices=b_indices, totals=derivatives, worst=worst,
         grad_from_a=grad_from_a, grad_from_b=grad_from_b,
         per_pair=grad_result is not None and grad_result.dim() == 1, grad_result=grad_result,
         grad_a=grad_a, grad_b=grad_b,

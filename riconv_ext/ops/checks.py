@@ -1,14 +1,13 @@
 """Argument checks. Kernels check theirs too, but these explain a mistake in the caller's terms."""
 
 from collections.abc import Collection
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from .. import native
-from ..padding import lengths_of_queries
 from .precision import widen
 
 MAX_POINTS = native.cpu_kernels.max_size
@@ -104,24 +103,15 @@ def count(name: str, value: int, least: int, most: int = MAX_POINTS) -> int:
     return value
 
 
-def enough_points(name: str, value: int, points: Tensor, lengths: Tensor | None) -> None:
-    if lengths is None and value > points.shape[1]:
-        raise ValueError(f"{name} is {value}, but each cloud has only {points.shape[1]} points")
+def length(name: str, value: float) -> float:
+    """A radius or a size, as a float."""
+    if not isinstance(value, (float, int, Real)):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not value >= 0:
+        raise ValueError(f"{name} must be at least 0, not {value}")
+    return float(value)
 
 
 def choice(name: str, value: object, options: Collection[object]) -> None:
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
-
-
-def search(
-    queries: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, k: int
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, int]:
-    """The arguments of a neighbour search, ready for a kernel."""
-    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
-    wide = cloud("points", points)
-    queries = wide if queries is points else cloud("queries", queries, wide)
-    k = count("k", k, 1)
-    enough_points("k", k, wide, lengths)
-    lengths = per_cloud("lengths", lengths, wide)
-    return queries, wide, per_cloud("query_lengths", query_lengths, wide), lengths, k

@@ -13,35 +13,44 @@ from .. import layers, native, reference
 from ..padding import real_counts, zero_padding
 from ..torch_internals import child
 from . import checks, ranks
+from .clouds import owners, read_layout
 from .precision import cast, product, working_dtype
 from .registry import op, saved_tensors
 from .slabs import slabs
 
 
-def dense_max(values: Tensor, layer: nn.Module, *, lengths: Tensor | None = None) -> Tensor:
+def dense_max(
+    values: Tensor, layer: nn.Module, *, lengths: Tensor | None = None, ptr: Tensor | None = None
+) -> Tensor:
     """The maximum over points of `layer(values)`: `[B, N, F]` to `[B, C]`, or 0 if none.
 
-    `layer` is a `riconv_ext.nn.Dense`. `lengths` is `[B]`, how many of each cloud's rows are real.
+    `layer` is a `riconv_ext.nn.Dense`. `lengths` is `[B]`, how many of each cloud's rows are real;
+    or `values` is `[N, F]`, and `ptr` is `[B + 1]`, where each cloud starts.
     """
-    checks.tensor("values", values, ("B", "N", "F"))
-    lengths = checks.per_cloud("lengths", lengths, values)
+    rows, lengths, ptr = read_layout("values", values, "F", lengths, ptr)
+    if rows is not values and ptr is None:
+        return dense_max(rows, layer).squeeze(0)
     if not layers.is_plain_dense(layer):
-        return _largest_row(layers.call_on_rows(layer, values, lengths), lengths)
+        return _largest_row(layers.call_on_rows(layer, rows, lengths), lengths, ptr)
     if not native.has_kernels(values):
-        return reference.dense_max(values, layer, lengths=lengths)
+        return reference.dense_max(values, layer, lengths=lengths, ptr=ptr)
     norm = child(layer, "norm")
     linear = layers.matrix_of(layer)
-    checks.tensor("values", values, ("B", "N", linear.shape[1]))
-    x = zero_padding(cast(values, working_dtype(linear.dtype)), lengths)
+    checks.tensor("values", values, ("B", "N", linear.shape[1])[ptr is not None :])
+    x = zero_padding(cast(rows, working_dtype(linear.dtype)), lengths)
     tensors = layers.norm_arguments(norm, linear.shape[0], x)
     largest, *_ = _dense_max(
-        x, cast(linear, x.dtype), *tensors, lengths, norm.training, ranks.name_of(norm)
+        x, cast(linear, x.dtype), *tensors, lengths, ptr, norm.training, ranks.name_of(norm)
     )
     layers.write_back(norm, tensors)
     return cast(largest, linear.dtype)
 
 
-def _largest_row(rows: Tensor, lengths: Tensor | None) -> Tensor:
+def _largest_row(rows: Tensor, lengths: Tensor | None, ptr: Tensor | None) -> Tensor:
+    if ptr is not None:
+        clouds = owners(ptr, rows.shape[1])[:, None].expand_as(rows[0])
+        largest = rows.new_zeros(ptr.shape[0] - 1, rows.shape[2])
+        return largest.scatter_reduce(0, clouds, rows[0], "amax", include_self=False)
     counts = real_counts(rows, lengths)[:, None]
     rows = nn.functional.pad(rows, (0, 0, 0, 1))
     is_padding = torch.arange(rows.shape[1], device=rows.device) >= counts.clamp(min=1)
@@ -49,7 +58,7 @@ def _largest_row(rows: Tensor, lengths: Tensor | None) -> Tensor:
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    x, linear, weight, bias, _, _, _, ctx.eps, _, _, ctx.training, ctx.ranks = inputs
+    x, linear, weight, bias, _, _, _, ctx.eps, _, _, _, ctx.training, ctx.ranks = inputs
     _, argmax, matrix, saved = output
     ctx.save_for_backward(x, linear, weight, bias, argmax, matrix, saved)
     ctx.mark_non_differentiable(matrix, saved)
@@ -71,6 +80,7 @@ def _dense_max(
     eps: float,
     momentum: float,
     lengths: Tensor | None,
+    ptr: Tensor | None,
     training: bool,
     group: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -88,6 +98,8 @@ def _dense_max(
         linear=linear, weight=weight, bias=bias, eps=eps, saved=saved, mean=mean, variance=variance,
         batches=batches, momentum=momentum, moments=moments, matrix=matrix, shift=shift,
     )  # fmt: skip
+    if ptr is not None:
+        return *_pool_packed(x, ptr, matrix, shift), matrix, saved
     shape = x.shape[0], channels
     largest, argmax = x.new_empty(shape), x.new_empty(shape, dtype=torch.int32)
     if lengths is not None:
@@ -100,6 +112,27 @@ def _dense_max(
             argmax=argmax[some],
         )  # fmt: skip
     return largest, argmax, matrix, saved
+
+
+def _pool_packed(x: Tensor, ptr: Tensor, matrix: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+    """`ptr` cannot be read, so slabs cut through clouds, and their maxima are merged."""
+    checks.tensor("ptr", ptr, ("B + 1",), x, kind="int64")
+    checks.tensor("values", x, (1, "N", "F"))
+    shape, size = (ptr.shape[0] - 1, shift.shape[0]), x.shape[1]
+    largest, argmax = x.new_zeros(shape), x.new_full(shape, -1, dtype=torch.int32)
+    own, own_argmax = torch.empty_like(largest), torch.empty_like(argmax)
+    for some in slabs(x.transpose(0, 1), shape[1]):
+        # The batch's two ends stay as they are, for the kernel to check.
+        starts = ptr.clamp(min=some.start) if some.start > 0 else ptr
+        starts = starts.clamp(max=some.stop) if some.stop < size else starts
+        native.launch(
+            "dense_max", x,
+            ptr=starts - some.start, values=cast(x[:, some] @ matrix.T, x.dtype), shift=shift,
+            largest=own, argmax=own_argmax,
+        )  # fmt: skip
+        stays = (own <= largest) | largest.isnan()
+        largest, argmax = largest.where(stays, own), argmax.where(stays, own_argmax + some.start)
+    return largest, argmax
 
 
 @op()

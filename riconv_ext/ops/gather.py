@@ -12,7 +12,12 @@ from .registry import op, saved_tensors
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
-    """Rows of `values` `[B, N, C]` at `indices` `[B, ...]`, as `[B, ..., C]`. Index -1 gives 0."""
+    """Rows of `values` `[B, N, C]` at `indices` `[B, ...]`, as `[B, ..., C]`. Index -1 gives 0.
+
+    `values` `[N, C]`, which are one cloud or a packed batch, take indices of any shape.
+    """
+    if getattr(values, "ndim", 3) == 2 and isinstance(indices, Tensor):
+        return gather(values[None], indices[None]).squeeze(0)
     checks.tensor("values", values, ("B", "N", "C"), kind="real")
     rank = indices.dim() if isinstance(indices, Tensor) else 1
     checks.tensor("indices", indices, ("B", *"*" * (rank - 1)), values, kind="integer")

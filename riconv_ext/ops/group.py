@@ -8,82 +8,111 @@ from torch import Tensor
 from .. import native, reference
 from ..geometries import GEOMETRIES, Geometry, Neighbors
 from ..groups import AXES, Axis, Groups
-from ..padding import mean_over_points
-from . import checks
+from . import checks, search
+from .clouds import Clouds, owners
 from .gather import gather
+from .index import Index
 from .precision import cast
-from .principal_frame import principal_frame
+from .principal_frame import centers_of, frames_of
 from .registry import op, saved_tensors
 
 MAX_BINS = 2**16
 
 
 def group(
-    points: Tensor,
+    points: Tensor | Index,
     queries: Tensor | None = None,
     *,
     k: int,
     bins: int,
+    radius: float | None = None,
     axis: Axis = "center",
     center: Tensor | None = None,
     geometry: Geometry = "paper",
     frame: Tensor | None = None,
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
+    ptr: Tensor | None = None,
+    query_ptr: Tensor | None = None,
 ) -> Groups:
     """Finds each query's `k` nearest points, describes them and sorts them into bins.
 
     The arguments are those of `riconv`. The features are differentiable in the coordinates.
     """
-    queries = points if queries is None else queries
-    queries, points, query_lengths, lengths, k = checks.search(
-        queries, points, query_lengths, lengths, k
+    asked, searched = search.read(
+        points if queries is None else queries, points, query_lengths, lengths, query_ptr, ptr, 3
     )
+    groups = find_groups(asked, searched, k, bins, radius, axis, center, geometry, frame)
+    return Groups(*map(asked.as_given, groups)) if asked.is_flat else groups
+
+
+def find_groups(
+    asked: Clouds,
+    searched: Clouds,
+    k: int,
+    bins: int,
+    radius: float | None,
+    axis: Axis,
+    center: Tensor | None,
+    geometry: Geometry,
+    frame: Tensor | None,
+) -> Groups:
+    """With the batch axis."""
+    queries, points = asked.points, searched.points
+    k, radius = search.read_reach(k, radius, searched)
     bins = checks.count("bins", bins, 1, MAX_BINS)
     checks.choice("axis", axis, AXES)
     checks.choice("geometry", geometry, GEOMETRIES)
     features = GEOMETRIES[geometry]
     if center is not None:
-        checks.tensor("center", center, (points.shape[0], 3), points)
-        center = cast(center, points.dtype)
+        center = cast(searched.read_per_cloud("center", center, 3), points.dtype)
     elif axis == "center" or features.needs_center:
-        center = mean_over_points(points, lengths)
+        center = centers_of(searched)
     if frame is not None:
         if not features.needs_frame:
             raise ValueError(f"a frame is for the geometry 'principal', not {geometry!r}")
-        checks.tensor("frame", frame, (points.shape[0], 3, 3), points)
-        frame = cast(frame, points.dtype)
+        frame = cast(searched.read_per_cloud("frame", frame, 3, 3), points.dtype)
     elif features.needs_frame:
-        frame = principal_frame(points, lengths=lengths)
+        frame = frames_of(searched)
     if not native.has_kernels(points):
-        return reference.group(
-            points, queries,
-            k=k, bins=bins, axis=axis, center=center, geometry=geometry, frame=frame,
-            lengths=lengths, query_lengths=query_lengths,
-        )  # fmt: skip
+        groups = reference.group(
+            searched.as_given(points),
+            asked.as_given(queries),
+            k=k,
+            bins=bins,
+            radius=radius,
+            axis=axis,
+            center=center,
+            geometry=geometry,
+            frame=frame,
+            **search.layout_of(asked, searched),
+        )
+        return Groups(*(part[None] for part in groups)) if asked.is_flat else groups
 
-    found = _group(queries, points, center, frame, query_lengths, lengths, k, bins, axis == "local")
-    groups = Groups(*found)
+    layout = asked.ptr, searched.ptr, asked.lengths, searched.lengths, searched.trees
+    groups = Groups(
+        *_group(queries, points, center, frame, *layout, k, radius, bins, axis == "local")
+    )
     if features.derive is None:
         return groups
     neighbors = Neighbors(
         groups.features,
         lambda: gather(points, groups.indices),
         queries[:, :, None],
-        None if center is None else center[:, None, None],
+        None if center is None else asked.spread(center)[:, :, None],
     )
     is_real = groups.indices[..., None] >= 0
     return groups._replace(features=torch.where(is_real, features.derive(neighbors), 0))
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    queries, points, center, frame, *_ = inputs
-    ctx.save_for_backward(queries, points, center, frame, output[1])
+    queries, points, center, frame, query_ptr, ptr, *_ = inputs
+    ctx.save_for_backward(queries, points, center, frame, query_ptr, ptr, output[1])
 
 
 def _backward(ctx: Any, grad_features: Tensor, *_: None) -> tuple[Tensor, ...]:
-    queries, points, center, frame, indices = saved_tensors(ctx)
-    return _group_backward(queries, points, center, frame, indices, grad_features)
+    queries, points, center, frame, query_ptr, ptr, indices = saved_tensors(ctx)
+    return _group_backward(queries, points, center, frame, query_ptr, ptr, indices, grad_features)
 
 
 @op(_backward, _setup_context)
@@ -92,9 +121,13 @@ def _group(
     points: Tensor,
     center: Tensor | None,
     frame: Tensor | None,
+    query_ptr: Tensor | None,
+    ptr: Tensor | None,
     query_lengths: Tensor | None,
     lengths: Tensor | None,
+    trees: Tensor | None,
     k: int,
+    radius: float | None,
     bins: int,
     local_axis: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -105,9 +138,9 @@ def _group(
     offsets = native.empty(queries, (batch, count, bins + 1), torch.int32)
     native.launch(
         "group", points,
-        queries=queries, query_lengths=query_lengths, points=points, lengths=lengths, k=k,
-        bins=bins, local_axis=local_axis, frame=frame, center=center, features=features,
-        indices=indices, offsets=offsets,
+        ptr=ptr, lengths=lengths, points=points, query_ptr=query_ptr, query_lengths=query_lengths,
+        queries=queries, k=k, radius=radius, trees=trees, bins=bins, local_axis=local_axis,
+        frame=frame, center=center, features=features, indices=indices, offsets=offsets,
     )  # fmt: skip
     return features, indices, offsets
 
@@ -118,6 +151,8 @@ def _group_backward(
     points: Tensor,
     center: Tensor | None,
     frame: Tensor | None,
+    query_ptr: Tensor | None,
+    ptr: Tensor | None,
     indices: Tensor,
     grad_features: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -127,8 +162,13 @@ def _group_backward(
     grad_pose = native.empty(queries, (batch, 0 if frame is None else count, 4, 3))
     native.launch(
         "group_backward", points,
-        queries=queries, points=points, k=k, frame=frame, center=center, indices=indices,
-        grad_features=grad_features, grad_queries=grad_queries, grad_points=grad_points,
-        grad_pose=grad_pose,
+        ptr=ptr, points=points, query_ptr=query_ptr, queries=queries, k=k, frame=frame,
+        center=center, indices=indices, grad_features=grad_features, grad_queries=grad_queries,
+        grad_points=grad_points, grad_pose=grad_pose,
     )  # fmt: skip
-    return grad_queries, grad_points, grad_pose[:, :, 0].sum(1), grad_pose[:, :, 1:].sum(1)
+    if query_ptr is None:
+        sums = grad_pose.sum(1)
+    else:
+        sums = grad_pose.new_zeros(query_ptr.shape[0] - 1, 4, 3)
+        sums.index_add_(0, owners(query_ptr, grad_pose.shape[1]), grad_pose[0])
+    return grad_queries, grad_points, sums[:, 0].clone(), sums[:, 1:].clone()

@@ -12,7 +12,7 @@ from .. import layers, native
 from ..groups import Groups
 from ..torch_internals import child
 from . import checks, ranks
-from .bin_pool import bin_pool, bin_pool_backward, check_slots
+from .bin_pool import bin_pool, bin_pool_backward, check_slots, is_flat, with_batch_axis
 from .precision import cast, working_dtype
 from .registry import op, saved_tensors
 
@@ -24,6 +24,8 @@ def lift_pool(groups: Groups, lift: nn.Module) -> Tensor:
 
     It is fused for up to 16 features and 255 neighbours, and runs as those two stages beyond.
     """
+    if is_flat(groups):
+        return lift_pool(with_batch_axis(groups), lift).squeeze(0)
     indices, offsets = check_slots(groups)
     checks.tensor("groups.features", groups.features, (*indices.shape, "F"), offsets)
     return pool_with_lift(Groups(groups.features, indices, offsets), lift, None)

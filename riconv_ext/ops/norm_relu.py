@@ -7,17 +7,22 @@ from torch import Tensor, nn
 
 from .. import layers, native, reference
 from . import checks, ranks
+from .clouds import read_layout
 from .precision import cast, widen
 from .registry import op, saved_tensors
 
 
-def norm_relu(values: Tensor, norm: nn.Module, *, lengths: Tensor | None = None) -> Tensor:
+def norm_relu(
+    values: Tensor, norm: nn.Module, *, lengths: Tensor | None = None, ptr: Tensor | None = None
+) -> Tensor:
     """`relu(norm(values))` for channels-last `values` `[B, N, C]`. Padded rows give 0.
 
     `norm` is a `BatchNorm1d` or a `SyncBatchNorm`, and its running statistics move as usual. They
     also stand in for the batch's when that has fewer than two rows. `lengths` is `[B]`, how many of
-    each cloud's rows are real.
+    each cloud's rows are real. `[N, C]` is the same with a `ptr` or without.
     """
+    if ptr is not None or (lengths is None and getattr(values, "ndim", 3) == 2):
+        return norm_relu(read_layout("values", values, "C", lengths, ptr)[0], norm).squeeze(0)
     is_plain = layers.is_plain_norm(norm)
     channels: Any = norm.num_features if is_plain else "C"
     checks.tensor("values", values, ("B", "N", channels))

@@ -6,22 +6,25 @@ from torch import Tensor, nn
 
 from ..geometries import Geometry
 from ..groups import Axis
-from ..padding import lengths_of_queries, zero_padding
-from . import checks
+from ..padding import zero_padding
+from . import checks, search
 from .bin_pool import bin_pool
-from .group import group
+from .clouds import Clouds
+from .group import find_groups
+from .index import Index
 from .lift_pool import pool_with_lift
 from .precision import cast
 
 
 def riconv(
-    points: Tensor,
+    points: Tensor | Index,
     features: Tensor | None,
     queries: Tensor | None,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
     k: int,
+    radius: float | None = None,
     lift: nn.Module | None = None,
     axis: Axis = "center",
     center: Tensor | None = None,
@@ -29,6 +32,8 @@ def riconv(
     frame: Tensor | None = None,
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
+    ptr: Tensor | None = None,
+    query_ptr: Tensor | None = None,
 ) -> Tensor:
     """Convolves a cloud's features at each query, whatever the cloud's rotation.
 
@@ -40,6 +45,7 @@ def riconv(
             `out_channels`, or without a lift the geometry's number of features.
         bias: `[C_out]`.
         k: how many neighbours each query has.
+        radius: take only the neighbours that are nearer than this.
         lift: a `riconv_ext.nn.Lift`, applied to each neighbour's geometric features.
         axis: cut the bins along the line to `center`, or along the "local" one to the neighbours'
             mean, which suits scenes.
@@ -49,40 +55,61 @@ def riconv(
         frame: `[B, 3, 3]` for "principal"; the `principal_frame` of `points` by default.
         lengths, query_lengths: `[B]`, how many of each padded cloud are real. Queries that have
             the points' shape, and are not `points` itself, need their own.
+        ptr, query_ptr: `[B + 1]`, where each cloud starts, for packed tensors with no batch axis.
 
     Returns:
         `[B, M, C_out]` in the weight's dtype, and 0 for padded queries.
     """
-    checks.tensor("points", points, ("B", "N", 3))
-    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
-    if (
-        lengths is not None
-        and query_lengths is None
-        and getattr(queries, "shape", 0) == points.shape
-        and points.shape[1] > 0
-    ):
+    asked, searched = read_clouds(points, queries, lengths, query_lengths, ptr, query_ptr)
+    options = k, radius, axis, center, geometry, frame
+    return asked.as_given(convolve(asked, searched, features, weight, bias, lift, *options))
+
+
+def read_clouds(
+    points: Tensor | Index,
+    queries: Tensor | None,
+    lengths: Tensor | None,
+    query_lengths: Tensor | None,
+    ptr: Tensor | None,
+    query_ptr: Tensor | None,
+) -> tuple[Clouds, Clouds]:
+    """The queries and the points."""
+    asked, searched = search.read(
+        points if queries is None else queries, points, query_lengths, lengths, query_ptr, ptr, 3
+    )
+    if searched.lengths is None or asked.lengths is not None:
+        return asked, searched
+    if asked.points.shape[1] == searched.points.shape[1] > 0:
         raise ValueError(
             "these queries have the shape of the padded points, so their padding could enter the "
             "batch's statistics: pass query_lengths, which is `lengths` for a copy of the points"
         )
+    return asked, searched
+
+
+def convolve(
+    asked: Clouds,
+    searched: Clouds,
+    features: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    lift: nn.Module | None,
+    k: int,
+    radius: float | None,
+    axis: Axis,
+    center: Tensor | None,
+    geometry: Geometry,
+    frame: Tensor | None,
+) -> Tensor:
+    """`riconv`, with the batch axis."""
+    points = searched.points
     if features is not None:
-        checks.tensor("features", features, (*points.shape[:2], "C_in"), points)
+        features = searched.read_rows("features", features, "C_in")
     checks.tensor("weight", weight, ("C_out", "C_in + L", "bins"), points)
     if bias is not None:
         checks.tensor("bias", bias, (weight.shape[0],), points)
         bias = cast(bias, weight.dtype)
-    groups = group(
-        points,
-        queries,
-        k=k,
-        bins=weight.shape[2],
-        axis=axis,
-        center=center,
-        geometry=geometry,
-        frame=frame,
-        lengths=lengths,
-        query_lengths=query_lengths,
-    )
+    groups = find_groups(asked, searched, k, weight.shape[2], radius, axis, center, geometry, frame)
     if lift is not None:
         pooled = pool_with_lift(groups, lift, features)
     elif features is None:
@@ -98,4 +125,4 @@ def riconv(
             f"{source}"
         )
     out = F.linear(cast(pooled, weight.dtype).flatten(2), weight.mT.flatten(1), bias)
-    return zero_padding(out, query_lengths)
+    return zero_padding(out, asked.lengths)

@@ -11,6 +11,8 @@ from .gather import gather
 
 def bin_pool(values: Tensor, groups: Groups) -> Tensor:
     _, indices, offsets = groups
+    if indices.dim() == 2:
+        return bin_pool(values[None], Groups(*(part[None] for part in groups)))[0]
     rows = values if values.dim() == 4 else gather(values, indices)
     slots = torch.arange(indices.shape[2], device=indices.device)
     pooled = []

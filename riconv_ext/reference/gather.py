@@ -7,6 +7,8 @@ from torch import Tensor
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
+    if values.dim() == 2:
+        return gather(values[None], indices[None])[0]
     batch, size, channels = values.shape
     flat = indices.reshape(batch, math.prod(indices.shape[1:]), 1)
     spare = flat == -1

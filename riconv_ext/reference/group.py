@@ -8,7 +8,8 @@ from torch import Tensor
 from ..groups import Axis, Groups
 from .gather import gather
 from .knn import knn
-from .padding import lengths_of_queries, zero_padding
+from .packing import packings_of_search
+from .padding import real_counts, zero_padding
 from .principal_frame import centroid, exact_product, principal_frame
 
 NEGLIGIBLE = 1e-4  # under this fraction of a neighbourhood's radius, a length counts as zero
@@ -20,22 +21,29 @@ def group(
     *,
     k: int,
     bins: int,
+    radius: float | None = None,
     axis: Axis = "center",
     center: Tensor | None = None,
     geometry: str = "paper",
     frame: Tensor | None = None,
     lengths: Tensor | None = None,
     query_lengths: Tensor | None = None,
+    ptr: Tensor | None = None,
+    query_ptr: Tensor | None = None,
 ) -> Groups:
     queries = points if queries is None else queries
+    asking, searched = packings_of_search(queries, points, query_lengths, lengths, query_ptr, ptr)
+    queries, points, lengths = asking.pad(queries), searched.pad(points), searched.lengths
     if center is None:
         center = centroid(points, lengths=lengths)
     if frame is None and geometry == "principal":
         frame = principal_frame(points, lengths=lengths)
-    groups = _describe(
-        queries, points, center, frame, query_lengths, lengths, k, bins, axis == "local"
-    )
-    return _choose_features(groups, geometry, queries, points, center)
+    center, frame = center.view(-1, 3), frame if frame is None else frame.reshape(-1, 3, 3)
+    counts = real_counts(queries, asking.lengths)
+    indices = knn(queries, points, k, radius=radius, query_lengths=counts, lengths=lengths)[1]
+    groups = _describe(queries, points, center, frame, counts, indices, bins, axis == "local")
+    features, indices, offsets = _choose_features(groups, geometry, queries, points, center)
+    return Groups(*map(asking.unpad, (features, searched.renumber(indices), offsets)))
 
 
 def _describe(
@@ -44,14 +52,11 @@ def _describe(
     center: Tensor | None,
     frame: Tensor | None,
     query_lengths: Tensor | None,
-    lengths: Tensor | None,
-    k: int,
+    indices: Tensor,
     bins: int,
     local_axis: bool,
 ) -> Groups:
     """The paper's features, and with a frame the principal ones after them."""
-    query_lengths = lengths_of_queries(queries, points, query_lengths, lengths)
-    indices = knn(queries, points, k, query_lengths=query_lengths, lengths=lengths)[1]
     indices = indices.gather(2, (indices % (points.shape[1] + 1)).argsort(stable=True))
     real = (indices >= 0)[..., None]
     p = zero_padding(queries, query_lengths)[:, :, None]

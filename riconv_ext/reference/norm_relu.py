@@ -7,7 +7,11 @@ from torch import Tensor
 from .padding import is_real, zero_padding
 
 
-def norm_relu(values: Tensor, norm: Any, *, lengths: Tensor | None = None) -> Tensor:
+def norm_relu(
+    values: Tensor, norm: Any, *, lengths: Tensor | None = None, ptr: Tensor | None = None
+) -> Tensor:
+    if values.dim() == 2:
+        return norm_relu(values[None], norm)[0]
     real = is_real(values, lengths)
     rows = values[real]
     if norm.training and len(rows) < 2:  # too few for statistics, so the running ones stand in

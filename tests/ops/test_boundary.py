@@ -104,6 +104,7 @@ def test_wild_indices_are_never_followed(device, name):
 def test_the_kernel_names_what_is_wrong(change, kind, words):
     points = torch.rand(2, 5, 3)
     arguments = dict(points=points, frame=torch.empty(2, 3, 3), variances=torch.empty(2, 3))
+    arguments.update(center=torch.empty(2, 3))
     with pytest.raises(kind, match=words):
         native.launch("principal_frame", points, **arguments | change)
 

@@ -76,3 +76,31 @@ def test_distances_that_overflow_keep_real_indices(device):
 def test_equal_maxima_share_the_gradient(device, direction):
     a = torch.tensor([0.0, 1, 0]).view(3, 1, 1).repeat(24, 1, 3).double()
     check(device, a, torch.full_like(a, 3), direction=direction, batch_reduction="max")
+
+
+def test_normals_and_weights_by_hand(fast_device):
+    a, b = torch.zeros(2, 1, 3, device=fast_device), torch.ones(2, 1, 3, device=fast_device)
+    b[1] = 2
+    normals = dict(a_normals=b, b_normals=b.new_tensor([[[0, 0, -5]], [[1, -1, 0]]]))
+    distance, term = rx.chamfer_distance(a, b, weights=b.new_tensor([1, 3]), **normals)
+    assert distance.item() == pytest.approx((6 + 3 * 24) / 4)
+    assert term.item() == pytest.approx((2 * (1 - 3**-0.5) + 3 * 2) / 4)
+    term = rx.chamfer_distance(a, b, abs_cosine=False, batch_reduction="none", **normals)[1]
+    assert term.tolist() == pytest.approx([2 * (1 + 3**-0.5), 2])
+    assert rx.chamfer_distance(a, b, weights=b.new_zeros(2)) == 0
+
+
+@pytest.mark.parametrize("point_reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_normals_and_weights(fast_device, point_reduction, packed):
+    a, a_normals, b, b_normals = torch.randn(4, 3, 20, 3, dtype=torch.float64)
+    options = dict(a_lengths=torch.tensor([20, 3, 9]), b_lengths=torch.tensor([1, 20, 7]))
+    a_normals[1, 3:] = b_normals[2, 7:] = torch.nan if not packed else 1
+    if packed:
+        a, a_normals, b, b_normals = (x.flatten(0, 1) for x in (a, a_normals, b, b_normals))
+        options = dict(a_ptr=torch.tensor([0, 7, 9, 60]), b_ptr=torch.tensor([0, 30, 59, 60]))
+    options.update(
+        a_normals=a_normals, b_normals=b_normals, weights=torch.tensor([0.5, 0, 2]).double()
+    )
+    options.update(point_reduction=point_reduction, return_indices=True)
+    assert_matches_reference("chamfer_distance", fast_device, a, b, **options)

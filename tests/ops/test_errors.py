@@ -7,6 +7,7 @@ import riconv_ext as rx
 from riconv_ext import native
 
 P = torch.rand(2, 31, 3)
+PTR = torch.tensor([0, 9, 31])
 W = torch.rand(8, 4, 2)
 HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
 
@@ -25,7 +26,26 @@ HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
         (lambda: rx.knn(P, P, 32), ValueError, "k is 32.* 31 points"),
         (lambda: rx.knn(P, P, 0), ValueError, "k must be from 1"),
         (lambda: rx.knn(P, P.mT, 2), ValueError, r"\[B, N, 3\].*points.transpose\(1, 2\)"),
-        (lambda: rx.knn(P[0], P[0], 2), ValueError, r"points\[None\]"),
+        (lambda: rx.knn(P.mT, P.mT, 2), ValueError, r"points.transpose\(1, 2\)"),
+        (lambda: rx.knn(P.mT, P, 2), ValueError, r"queries.transpose\(1, 2\)"),
+        (lambda: rx.chamfer_distance(P.mT, P.mT), ValueError, r"a.transpose\(1, 2\)"),
+        (lambda: rx.farthest_point_sample(P[0].T, 2), ValueError, r"points.T\?"),
+        (lambda: rx.knn(P[0], P, 2), ValueError, r"queries\[None\]"),
+        (lambda: rx.knn(P[..., :2], P, 2), ValueError, r"queries .* \[B, M, 3\]"),
+        (lambda: rx.knn(P, P, 2, radius=-1), ValueError, "radius must be at least 0"),
+        (lambda: rx.ball_query(P, P, torch.nan, 2), ValueError, "radius must be at least 0"),
+        (lambda: rx.ball_query(P, P, None, 2), TypeError, "radius must be a number"),
+        (lambda: rx.radius_search(P, P, 1), ValueError, r"queries .* \[M, D\]"),
+        (lambda: rx.knn(P, P, 2, ptr=PTR), ValueError, r"points .* \[N, D\]"),
+        (lambda: rx.knn(P[0], P[1], 2, ptr=PTR), ValueError, "each have a ptr"),
+        (lambda: rx.knn(P[0], P[0], 2, ptr=PTR, lengths=PTR), ValueError, "not both"),
+        (lambda: rx.knn(P, rx.Index(P), 2, lengths=PTR[1:]), ValueError, "Index has its own"),
+        (lambda: rx.farthest_point_sample(P[0], [1], ptr=PTR), ValueError, "1 entries.* 2 clouds"),
+        (lambda: rx.voxel_downsample(P[0], 0), ValueError, "size must be above 0"),
+        (lambda: rx.estimate_normals(P, 2), ValueError, "k must be from 3"),
+        (lambda: rx.interpolate(P[:, :9], P, P), ValueError, r"values .* \[2, 31, C\]"),
+        (lambda: rx.chamfer_distance(P, P, a_normals=P), TypeError, "b_normals must be"),
+        (lambda: rx.chamfer_distance(P, P, weights=-PTR[1:]), ValueError, "not be negative"),
         (lambda: rx.knn(P[:1], P, 2), ValueError, "batch sizes differ: queries has 1"),
         (lambda: rx.knn(P, P.numpy(), 2), TypeError, "must be a torch.Tensor"),
         (lambda: rx.knn(P, P.long(), 2), TypeError, "floating-point"),
@@ -35,7 +55,6 @@ HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
         (lambda: rx.knn(P, P, 2, lengths=torch.ones(3).long()), ValueError, r"lengths .* \[2\]"),
         (lambda: rx.gather(P, torch.zeros(3, 1).long()), ValueError, "indices has 3, the other 2"),
         (lambda: rx.gather(P.cfloat(), torch.zeros(2, 1).long()), TypeError, "a real dtype"),
-        (lambda: rx.gather(P[..., 0], torch.zeros(2).long()), ValueError, r"values\[..., None\]"),
         (lambda: rx.dense_max(P, torch.relu), TypeError, "must be a torch.nn.Module"),
         (lambda: rx.norm_relu(P, None), TypeError, "Module, not NoneType"),
         (lambda: rx.load_points("a.xyz", True), TypeError, "an int or None, not True"),
