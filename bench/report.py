@@ -12,7 +12,10 @@ import torch
 
 from riconv_ext import native
 
-_LIBRARIES = "torch numpy pykdtree fpsample scipy torch-fps pykeops pytorch3d torch-cluster trimesh"
+_LIBRARIES = (
+    "torch numpy pykdtree fpsample scipy faiss-cpu small-gicp torch-fps pykeops pytorch3d "
+    "torch-cluster trimesh"
+)
 _NEAR_FLOOR = 1.25  # a survey case this close to its floor need not meet its ratio
 
 

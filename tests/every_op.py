@@ -40,7 +40,7 @@ class Neighborhoods(torch.nn.Module):
     def forward(self, points):
         moved = (points * (1 + self.shift)).flatten(0, 1)
         centroids, voxels, _ = rx.voxel_downsample(moved, 0.4)
-        normals = rx.estimate_normals(moved.detach(), 4)
+        normals = rx.estimate_normals(moved.detach(), 4) @ rx.box_frame(moved, k=4)
         smoothed = rx.interpolate(moved * normals.abs(), moved, centroids[voxels] + 0.01)
         return smoothed + rx.radius_search(moved[:5], moved, 0.5)[0].sum()
 

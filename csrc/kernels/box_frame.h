@@ -9,10 +9,11 @@ namespace rx {
 template <class T>
 struct BoxFrame {
   Arguments* call;
-  int64_t batch = call->size("points", 0);
+  int64_t batch = read_batch(call);
   Cloud<T> points = read_cloud<T>(call, batch);
   int64_t k = call->size("neighbors", 2);
-  const int64_t* neighbors = call->tensor<int64_t>("neighbors", {batch, points.size, k});
+  const int64_t* neighbors =
+      call->tensor<int64_t>("neighbors", {points.items(batch), points.size, k});
   const T* start = call->tensor<T>("start", {batch, 3, 3});  // an axis a row
   T* frame = call->tensor<T>("frame", {batch, 3, 3});
 };

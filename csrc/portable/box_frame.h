@@ -72,18 +72,22 @@ struct FourthMoments {
 template <class T>
 void box_frame(const Context& context, const BoxFrame<T>& args) {
   constexpr int64_t kRun = 32;
-  const int64_t runs = ceil_div(args.points.size, kRun);
-  FourthMoments<T>* partials = context.scratch<FourthMoments<T>>(args.batch * runs);
+  const Cloud<T> points = args.points;
+  const int64_t runs = points.tiles(args.batch, kRun);
+  FourthMoments<T>* partials = context.scratch<FourthMoments<T>>(runs);
   for_each_team(
-      context, args.batch * runs, RX_LAMBDA(Team team, int64_t job) {
-        const int64_t b = job / runs, first = job % runs * kRun, length = args.points.length(b);
+      context, runs, RX_LAMBDA(Team team, int64_t job) {
+        const int64_t b = points.cloud_of_tile(job, args.batch, kRun), length = points.length(b);
+        const int64_t first = max<int64_t>(job - points.first_tile(b, kRun), 0) * kRun,
+                      base = points.base(b);
+        const T* const xyz = points.of(b);
         FourthMoments<T> own{};
         for (int64_t i = first + team.rank(); i < min(first + kRun, length); i += Team::kSize) {
-          const int64_t* neighbors = args.neighbors + (b * args.points.size + i) * args.k;
-          const Vec3<T> point = args.points.point(b, i);
+          const int64_t* neighbors = args.neighbors + (points.first(b) + i) * args.k;
+          const Vec3<T> point = load_point(xyz, i);
           for (int64_t slot = 0; slot < args.k; ++slot)
-            if (const int64_t j = neighbors[slot]; j >= 0 && j < length)
-              own.add_direction(args.points.point(b, j) - point);
+            if (const int64_t j = neighbors[slot]; j >= base && j < base + length)
+              own.add_direction(load_point(xyz, j - base) - point);
         }
         for (T& sum : own.sums) sum = team.sum(sum);
         if (team.rank() == 0) partials[job] = own;
@@ -92,9 +96,9 @@ void box_frame(const Context& context, const BoxFrame<T>& args) {
       context, args.batch, RX_LAMBDA(Team team, int64_t b) {
         constexpr int kSweeps = 6;
         FourthMoments<double> moments{};
-        for (int64_t run = team.rank(); run < runs; run += Team::kSize)
+        for (int64_t run = team.rank(); run * kRun < points.length(b); run += Team::kSize)
           for (int i = 0; i < moments.kSize; ++i)
-            moments.sums[i] += partials[b * runs + run].sums[i];
+            moments.sums[i] += partials[points.first_tile(b, kRun) + run].sums[i];
         for (double& sum : moments.sums) sum = team.sum(sum);
         if (team.rank() > 0) return;
         Vec3<double> axes[3];

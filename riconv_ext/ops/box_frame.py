@@ -1,39 +1,41 @@
 """The axes that a cloud's faces and edges line up with."""
 
-import torch
 from torch import Tensor
 
 from .. import native, reference
-from . import checks
-from .knn import knn
-from .principal_frame import principal_frame
+from . import checks, clouds
+from .knn import find_neighbors
+from .principal_frame import frames_of
 from .registry import op
 
 
-def box_frame(points: Tensor, *, k: int = 16, lengths: Tensor | None = None) -> Tensor:
+def box_frame(
+    points: Tensor, *, k: int = 16, lengths: Tensor | None = None, ptr: Tensor | None = None
+) -> Tensor:
     """The orthonormal axes that each cloud's surface lines up with: `[B, 3, 3]`, an axis a row.
 
     They maximise the fourth powers of the unit offsets from each point to its `k` neighbours. Their
-    order and signs are arbitrary, and they have no gradient. `lengths` is `[B]`, how many points of
-    each padded cloud are real.
+    order and signs are arbitrary, and they have no gradient. `lengths` and `ptr` are as for `knn`.
     """
-    points = checks.cloud("points", points)
-    lengths = checks.per_cloud("lengths", lengths, points)
+    read = clouds.read("points", points, lengths, ptr)
     k = checks.count("k", k, 1)
-    checks.count("the number of points", points.shape[1], 1)
+    checks.count("the number of points", read.points.shape[1], 1)
     if not native.has_kernels(points):
-        return reference.box_frame(points, k=k, lengths=lengths)
-    points = points.detach()
-    count = k + 1 if lengths is not None else torch.sym_min(k + 1, points.shape[1])
-    neighbors = knn(points, points, count, lengths=lengths)[1]  # each point is its own first
-    return _box_frame(points, lengths, neighbors, principal_frame(points, lengths=lengths))
+        return reference.box_frame(read.as_given(read.points), k=k, lengths=lengths, ptr=ptr)
+    read = read._replace(points=read.points.detach())
+    neighbors = find_neighbors(read, read, k + 1, None)[1]  # each point is its own first
+    return read.per_cloud(
+        _box_frame(read.points, read.lengths, read.ptr, neighbors, frames_of(read))
+    )
 
 
 @op()
-def _box_frame(points: Tensor, lengths: Tensor | None, neighbors: Tensor, start: Tensor) -> Tensor:
-    frame = points.new_empty(points.shape[0], 3, 3)
+def _box_frame(
+    points: Tensor, lengths: Tensor | None, ptr: Tensor | None, neighbors: Tensor, start: Tensor
+) -> Tensor:
+    frame = points.new_empty(start.shape[0], 3, 3)
     native.launch(
         "box_frame", points,
-        points=points, lengths=lengths, neighbors=neighbors, start=start, frame=frame,
+        ptr=ptr, points=points, lengths=lengths, neighbors=neighbors, start=start, frame=frame,
     )  # fmt: skip
     return frame

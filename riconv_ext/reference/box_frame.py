@@ -6,13 +6,17 @@ from torch import Tensor
 
 from .gather import gather
 from .knn import knn
+from .packing import Packing
 from .principal_frame import exact_product, principal_frame
 
 SWEEPS = 6
 
 
-def box_frame(points: Tensor, *, k: int = 16, lengths: Tensor | None = None) -> Tensor:
-    points = points.detach()
+def box_frame(
+    points: Tensor, *, k: int = 16, lengths: Tensor | None = None, ptr: Tensor | None = None
+) -> Tensor:
+    packing = Packing(points, lengths, ptr)
+    points, lengths = packing.pad(points.detach()), packing.lengths
     neighbors = knn(points, points, min(k + 1, points.shape[1]), lengths=lengths)[1]
     offsets = gather(points, neighbors) - points[:, :, None]
     offsets = torch.where(neighbors[..., None] >= 0, offsets, 0).flatten(1, 2)
@@ -24,4 +28,4 @@ def box_frame(points: Tensor, *, k: int = 16, lengths: Tensor | None = None) -> 
         angle = torch.atan2(imaginary.sum(1), real.sum(1))[:, None] / 4
         cos, sin = angle.cos(), angle.sin()
         axes[i], axes[j] = cos * axes[i] + sin * axes[j], cos * axes[j] - sin * axes[i]
-    return torch.stack(axes, 1)
+    return packing.per_cloud(torch.stack(axes, 1))

@@ -70,9 +70,11 @@ def test_chamfer_of_an_empty_cloud_is_nan(device):
 def test_centroid_frame_and_normals(device):
     points, ptr = surface(1, 1500)[0].to(device), ptr_of([513, 0, 900, 87]).to(device)
     assert_matches_reference("centroid", device, points, ptr=ptr)
-    frames = rx.principal_frame(points, ptr=ptr)
+    frames, boxes = rx.principal_frame(points, ptr=ptr), rx.box_frame(points, k=3, ptr=ptr)
     for b in 0, 2, 3:
-        assert_close(frames[b], rx.principal_frame(points[ptr[b] : ptr[b + 1]]))
+        cloud = points[ptr[b] : ptr[b + 1]]
+        assert_close(frames[b], rx.principal_frame(cloud))
+        assert_close(boxes[b], rx.box_frame(cloud, k=3))
     options = dict(toward=torch.randn(2, 3, dtype=torch.float64), ptr=ptr_of([25, 35]))
     assert_matches_reference("estimate_normals", device, points[:60], 7, **options)
 
