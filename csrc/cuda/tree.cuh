@@ -5,6 +5,7 @@
 // also carry their lowest index, which lets a search skip the ties that could not win.
 #pragma once
 
+#include "common/cloud.h"
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
 
