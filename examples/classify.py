@@ -1,6 +1,7 @@
 """Trains or fine-tunes a classifier, and tests it upright and rotated."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -27,7 +28,7 @@ def hits(model: nn.Module, shapes: ShapeSet, rotation: str) -> Tensor:
 
 def make_loss(recipe: Recipe, rotation: str, up: rx.rotations.Up) -> Loss:
     def loss(model: nn.Module, batch: Split) -> Tensor:
-        votes = model(recipe.augment(batch.points, rotation, up), votes=True)
+        votes = model(*recipe.thinned(recipe.augment(batch.points, rotation, up)), votes=True)
         labels = batch.labels[:, None].expand(votes.shape[:2]).flatten()
         return F.cross_entropy(votes.flatten(0, 1), labels, label_smoothing=recipe.label_smoothing)
 
@@ -39,7 +40,7 @@ def make_six_ways_loss(recipe: Recipe, up: rx.rotations.Up | None) -> Loss:
     cross_entropy = partial(F.cross_entropy, label_smoothing=recipe.label_smoothing)
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
-        out = model(recipe.augment(batch.points, "upright", "y"), up=up).float()
+        out = model(*recipe.thinned(recipe.augment(batch.points, "upright", "y")), up=up).float()
         if up is None:
             return cross_entropy(out, batch.labels)
         count = len(batch.labels)
@@ -75,6 +76,7 @@ def main(run: Run) -> None:
     shapes = run.load(options.data, points)
     epochs = options.epochs or (30 if options.init else 250 if options.data else 8)
     recipe = FINE_TUNING if options.init else CLASSIFICATION[options.recipe]
+    recipe = replace(recipe, thin=not options.unprepared)
     in_training = options.protocol.split("/")[0]
     loss = make_loss(recipe, in_training, shapes.up)
     build: Callable[[], nn.Module]

@@ -44,12 +44,14 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
     if not (row.aligned or row.augmented):
         shapes = replace(shapes, train=scores.unaligned(shapes.train, shapes.up, repeats))
 
+    recipe = replace(EMBEDDING, thin=not options.unprepared)
+
     def posed(points: Tensor) -> Tensor:
         return scores.turn_by_degrees(points, shapes.up)[0] if row.augmented else points
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
         points = posed(batch.points)
-        return rx.chamfer_distance(model(points), points)
+        return rx.chamfer_distance(model(*recipe.thinned(points)), points)
 
     def build() -> Autoencoder:
         kept = None if options.unprepared else shapes.train.points.shape[1]
@@ -61,7 +63,7 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
         model.fit_embedding_mean(map(posed, shapes.train.points.split(32)))
 
     epochs = options.epochs or (100 if real else 12)
-    return train(run, build, loss, shapes, EMBEDDING, epochs, finish=finish)[0]
+    return train(run, build, loss, shapes, recipe, epochs, finish=finish)[0]
 
 
 def clustering_table(run: Run, shapes: ShapeSet) -> str:

@@ -1,7 +1,9 @@
 """Trains the RIConv part segmenter, and tests it upright and rotated."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,7 @@ from pipeline.tables import table
 from pipeline.training import predict, train
 from torch import Tensor, nn
 
+import riconv_ext as rx
 from riconv_ext.models import Segmenter
 
 
@@ -77,6 +80,7 @@ def draw(run: Run, shapes: ShapeSet, predicted: Tensor) -> None:
 def main(run: Run) -> None:
     options = run.options
     recipe = FINE_TUNING if options.init else SEGMENTATION[options.recipe]
+    recipe = replace(recipe, thin=not options.unprepared)
     points = options.points or (2048 if options.data else 512)
     shapes = run.load(options.data, points)
     epochs = options.epochs or (300 if options.data else 8)
@@ -93,18 +97,23 @@ def main(run: Run) -> None:
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
         assert batch.parts is not None
-        logits = model(recipe.augment(batch.points, in_training, shapes.up)).flatten(0, 1)
+        clouds, parts = recipe.augment(batch.points, in_training, shapes.up), batch.parts
+        lengths = None
+        if recipe.thin:
+            kept, lengths = rx.thin_at_random(clouds)
+            clouds = rx.gather(clouds, kept)
+            parts = torch.where(kept < 0, -1, parts.gather(1, kept.clamp(min=0)))
+        logits = model(clouds, lengths).flatten(0, 1)
         return F.cross_entropy(
-            logits, batch.parts.flatten(), label_smoothing=recipe.label_smoothing
+            logits, parts.flatten(), ignore_index=-1, label_smoothing=recipe.label_smoothing
         )
 
     def score(model: nn.Module) -> dict[str, float]:
         return dict(list(evaluate(model, shapes, allowed, in_test)[0].items())[-2:])
 
     step_loss = in_bfloat16(loss) if options.bfloat16 else loss
-    model, _ = train(
-        run, build, step_loss, shapes, recipe, epochs, score=score, parts=parts_of_classes
-    )
+    facts: dict[str, Any] = dict(parts=parts_of_classes, part_labels=shapes.part_labels)
+    model, _ = train(run, build, step_loss, shapes, recipe, epochs, score=score, **facts)
     upright, _ = evaluate(model, shapes, allowed, "upright")
     rotated, predicted = evaluate(model, shapes, allowed, in_test)
     unmasked, _ = evaluate(model, shapes, allowed, in_test, knows_category=False)

@@ -4,6 +4,7 @@ from . import models, nn, reference, rotations
 from .checkpoint import load_checkpoint, save_checkpoint
 from .files import load_points
 from .groups import Groups
+from .models.preparation import thin_at_random
 from .ops.bin_pool import bin_pool
 from .ops.box_frame import box_frame
 from .ops.chamfer_distance import chamfer_distance
@@ -51,5 +52,6 @@ __all__ = [
     "riconv",
     "rotations",
     "save_checkpoint",
+    "thin_at_random",
     "voxel_downsample",
 ]

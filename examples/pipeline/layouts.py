@@ -25,7 +25,7 @@ from .sources import cache_folder, fingerprint
 
 Sample = tuple[np.ndarray, np.ndarray | None]  # points and their parts
 Reader = Callable[[Path, int], Sample]
-_SAMPLING = 3  # raise it when a file would give other points, so that cached ones are not used
+_SAMPLING = 4  # raise it when a file would give other points, so that cached ones are not used
 _NO_SHAPES = re.compile(r"(?i)(\.(md|json|mtl|png|jpe?g|pdf|ini|db)|readme.*|licen[cs]e.*)$")
 
 
@@ -98,7 +98,8 @@ def _assemble(arrays: dict[str, np.ndarray], classes: list[str], up: Up) -> Shap
     everything = Split(
         torch.from_numpy(arrays["points"]), torch.from_numpy(arrays["labels"]).long(), parts
     )
-    return ShapeSet(everything.take(~is_test), everything.take(is_test), classes, up)
+    part_labels = arrays["part_labels"].tolist() if "part_labels" in arrays else None
+    return ShapeSet(everything.take(~is_test), everything.take(is_test), classes, up, part_labels)
 
 
 def _class_names(folder: Path, needed: int) -> list[str]:
@@ -196,8 +197,9 @@ def _read_files(
     if labelled := [parts for _, parts in samples if parts is not None]:
         parts = np.stack(labelled).astype(np.int64)
         if label_files:  # these labels start afresh in each class
-            distinct = parts + labels[:, None] * (parts.max() + 1)
-            parts = np.unique(distinct, return_inverse=True)[1]
+            stride = parts.max() + 1
+            distinct, parts = np.unique(parts + labels[:, None] * stride, return_inverse=True)
+            arrays["part_labels"] = distinct % stride
         arrays["parts"] = parts.reshape(len(entries), count)
     try:
         with atomic_writer(cached) as file:

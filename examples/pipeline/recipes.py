@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from riconv_ext import rotations
+from riconv_ext import gather, rotations, thin_at_random
 from riconv_ext.geometries import Geometry
 
 PROTOCOLS = ("z/z", "SO3/SO3", "z/SO3")  # training / test; "z" is the data's own up axis
@@ -30,6 +30,7 @@ class Recipe:
     stretch: float = 0.0  # each axis, by up to this share
     jitter: float = 0.0
     voxels: float = 0.0  # the fraction of shapes that are snapped to a grid of 24 to 48 cells
+    thin: bool = False  # for models that prepare their input
     geometry: Geometry = "paper"
     capture: bool = True  # whether a step on a GPU is replayed as a CUDA graph
 
@@ -44,6 +45,13 @@ class Recipe:
         if self.jitter:
             points = points + self.jitter * torch.randn_like(points)
         return turn(points, rotation, up)
+
+    def thinned(self, points: Tensor) -> tuple[Tensor, Tensor | None]:
+        """A model's `points` and `lengths`."""
+        if not self.thin:
+            return points, None
+        indices, lengths = thin_at_random(points)
+        return gather(points, indices), lengths
 
 
 def turn(

@@ -36,6 +36,7 @@ class ShapeSet:
     test: Split
     classes: list[str]
     up: Up
+    part_labels: list[int] | None = None  # each part's number in its files, if that differs
 
     def with_classes(self, names: list[str]) -> "ShapeSet":
         """Only the shapes of those classes, numbered in that order."""

@@ -30,7 +30,7 @@ class Job:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.model: Any = model.to(self.device)
         self.files, self.read = expand(paths), Reader(options.columns)
-        self.model_up: Up = self.facts.get("up") or getattr(model, "up", "y")
+        self.model_up: Up = self.facts.get("up") or model.settings.get("up", "y")
         self.up: Up = options.up or self.model_up
 
     def sample(self, shape: Shape) -> np.ndarray:

@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     job = Job(options, Segmenter)
     classes = job.facts.get("classes", ["shape"])
-    parts_of_classes = job.facts.get("parts", [list(range(job.model.settings["num_parts"]))])
+    every_part = list(range(job.model.settings["num_parts"]))
+    parts_of_classes = job.facts.get("parts", [every_part])
+    part_labels = np.array(job.facts.get("part_labels") or every_part)
     if options.category not in (None, *classes):
         raise ValueError(f"--category must be one of {', '.join(classes)}, not {options.category}")
     outputs = output_paths(job.files, empty_folder(options.out))
@@ -48,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         parts = np.array(parts_of_classes[label])
         found = chances[:, parts].argmax(1)  # counted within the category
         if options.on_mesh and shape.faces is not None:
-            _write_mesh(outputs[path], shape, sample, found, parts)
+            _write_mesh(outputs[path], shape, sample, found, part_labels[parts])
         else:
             dense = shape.vertices if shape.faces is None else shape.sample(_DENSE_SAMPLE)
             write_ply(outputs[path], Shape(dense), _columns(found[_nearest(dense, sample)]))
@@ -57,14 +59,14 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _write_mesh(
-    path: Path, mesh: Shape, sample: np.ndarray, found: np.ndarray, parts: np.ndarray
+    path: Path, mesh: Shape, sample: np.ndarray, found: np.ndarray, part_labels: np.ndarray
 ) -> None:
-    """Each of the file's faces takes the part that covers most of it. `parts` numbers them."""
+    """Each of the file's faces takes the part that covers most of it."""
     assert mesh.faces is not None
     polygons = np.arange(len(mesh.faces)) if mesh.polygon_of_face is None else mesh.polygon_of_face
     dense, triangles = mesh.sample_faces(_DENSE_SAMPLE)
     voters = np.vstack([dense, mesh.vertices[mesh.faces].mean(1)])  # a small face may get no sample
-    votes = np.zeros((polygons.max() + 1, len(parts)), np.int32)
+    votes = np.zeros((polygons.max() + 1, len(part_labels)), np.int32)
     np.add.at(
         votes, (np.hstack([polygons[triangles], polygons]), found[_nearest(voters, sample)]), 1
     )
@@ -72,7 +74,7 @@ def _write_mesh(
     write_ply(path, mesh, _columns(of_vertices), _columns(of_polygons[polygons]))
     for suffix, labels in (".vseg", of_vertices), (".fseg", of_polygons):
         with atomic_writer(path.with_suffix(suffix)) as file:
-            np.savetxt(file, parts[labels], "%d")
+            np.savetxt(file, part_labels[labels], "%d")
 
 
 def _nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:

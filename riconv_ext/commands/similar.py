@@ -5,6 +5,7 @@ A folder's embeddings are kept for the next search.
 
 import argparse
 import itertools
+import sys
 from pathlib import Path
 
 import torch
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
         drawn.append([(path, "query"), *matches][:_MOST_DRAWN])
     if drawn:
         pictures.clouds(picture, [_panels(job, row) for row in drawn[:_MOST_DRAWN]], job.up)
-        print(f"The matches are drawn in {picture}")
+        print(f"The matches are drawn in {picture}", file=sys.stderr)
     job.read.fail_if_any_skipped()
 
 

@@ -13,11 +13,14 @@ from ..ops.farthest_point_sample import farthest_point_sample
 from ..ops.gather import gather
 from ..ops.knn import knn
 from ..ops.precision import cast, working_dtype
-from ..padding import is_real, mean_over_points, real_counts, zero_padding
+from ..padding import at_most, is_real, mean_over_points, real_counts, zero_padding
+from ..torch_internals import is_watched
+
+_HASH_FACTOR = 0x5851F42D4C957F2D
 
 
 class Prepared(NamedTuple):
-    points: Tensor  # [B, at most Model.points, 3], distinct, and in the unit sphere
+    points: Tensor  # [B, at most Model.points, 3], in the unit sphere
     lengths: Tensor | None  # [B]
     center: Tensor | float  # [B, 1, 3], in the input's coordinates
     radius: Tensor | float  # [B, 1, 1]
@@ -40,9 +43,10 @@ class Model(nn.Module):
         self.settings = dict(settings, points=self.points)
 
     def prepare(self, points: Tensor, lengths: Tensor | None = None) -> Prepared:
-        """At most `self.points` distinct points of each cloud, centred, in the unit sphere.
+        """At most `self.points` of each cloud, centred and in the unit sphere.
 
         Only then do they take the weights' precision, so that survey coordinates lose nothing.
+        In evaluation they are distinct and evenly spread, and in training a random subset.
         With `points=None`, clouds stay as they are.
         """
         points = checks.cloud("points", points)
@@ -51,14 +55,36 @@ class Model(nn.Module):
         if self.points is None:
             return Prepared(points, lengths, 0.0, 1.0)
         if self.training:
-            points, lengths = _random_sample(points, lengths, self.points)
-        elif torch.compiler.is_compiling() or points.shape[1] > self.points:  # one graph for any N
-            points, lengths = _even_sample(points, lengths, self.points)
-        points, lengths = _without_repeats(points, lengths)
+            if points.shape[1] > self.points:
+                points = _take(points, _shuffled(points, lengths)[:, : self.points])
+        else:
+            if torch.compiler.is_compiling() or points.shape[1] > self.points:  # a graph for any N
+                points, lengths = _even_sample(points, lengths, self.points)
+            indices, lengths = _distinct(points, lengths)
+            points = _take(points, indices)
+            if _is_free_to_read(lengths) and (lengths == points.shape[1]).all():
+                lengths = None  # which spares every layer its masks
         unit, center, radius = _to_unit_sphere(points, lengths)
         dtype = working_dtype(next(self.parameters()).dtype)
         origin = _ripple_origin(unit, lengths)
         return Prepared(cast(_break_ties(unit, origin), dtype), lengths, center, radius, origin)
+
+
+def thin_at_random(points: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """An augmentation: trained on one count and one kind of sample, a model fails on the others.
+
+    Half of the clouds keep from a quarter of their points up, at random or evenly spread, and all
+    lose their repeats. Returns the kept points' indices `[B, N]`, padded with -1, and their counts.
+    """
+    points = checks.cloud("points", points)
+    lengths = checks.per_cloud("lengths", lengths, points)
+    shuffled = _shuffled(points, lengths)
+    even = farthest_point_sample(points, points.shape[1], start=shuffled[:, 0], lengths=lengths)
+    kind, fraction = torch.rand(2, points.shape[0], device=points.device)
+    order = torch.where(kind[:, None] < 0.5, shuffled, even)
+    wanted = real_counts(points, lengths) * (0.25 + 1.5 * fraction).clamp(max=1)
+    distinct, counts = _distinct(gather(points, order), wanted.ceil().long())
+    return torch.where(is_real(points, counts), order.gather(1, distinct), -1), counts
 
 
 def farthest_from_origin(points: Tensor) -> Tensor:
@@ -89,33 +115,35 @@ def _even_sample(
 ) -> tuple[Tensor, Tensor | None]:
     unit = _to_unit_sphere(points.detach(), lengths)[0]
     unit = _break_ties(unit, _ripple_origin(unit, lengths))
-    count = torch.sym_min(count, points.shape[1])
+    count = at_most(count, points.shape[1])
     picks = farthest_point_sample(unit, count, start=farthest_from_origin(unit), lengths=lengths)
     return gather(points, picks), lengths
 
 
-def _random_sample(points: Tensor, lengths: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
-    """Half of the clouds keep from a quarter of `count` up, at random or evenly spread.
-
-    Trained on one count and one kind of sample, a model fails on the others.
-    """
-    batch, size, _ = points.shape
-    most = torch.sym_min(count, size)
-    keys = torch.rand(batch, size, device=points.device)
-    if lengths is not None:
-        keys = torch.where(is_real(points, lengths), keys, 2)
-    shuffled = keys.argsort(1)[:, :most]
-    even = farthest_point_sample(points, most, start=shuffled[:, 0], lengths=lengths)
-    kind, fraction = torch.rand(2, batch, device=points.device)
-    sample = gather(points, torch.where(kind[:, None] < 0.5, shuffled, even))
-    wanted = (count * (0.25 + 1.5 * fraction)).ceil().long()
-    return sample, torch.minimum(wanted, real_counts(sample, lengths))
+def _shuffled(points: Tensor, lengths: Tensor | None) -> Tensor:
+    """`[B, N]`: each cloud's indices in a random order, with the padding last."""
+    keys = torch.rand(points.shape[:2], device=points.device)
+    return (keys if lengths is None else torch.where(is_real(points, lengths), keys, 2)).argsort(1)
 
 
-def _without_repeats(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Moves repeats into the padding. Of equal points, the search finds the first."""
-    detached = points.detach()
-    distances, nearest = knn(detached, detached, 1, lengths=lengths)
-    places = torch.arange(points.shape[1], device=points.device)
-    repeats = (distances[..., 0] == 0) & (nearest[..., 0] != places)  # padding finds -1, at 0
-    return gather(points, repeats.byte().argsort(dim=1, stable=True)), (~repeats).sum(1)
+def _distinct(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The index of one copy of each point, in the order of a hash of its bits, and how many."""
+    words = (points.detach() + 0.0).contiguous().view(torch.int32).long()  # the sum turns -0 to 0
+    keys, *rest = words.unbind(2)
+    for word in rest:
+        keys = word.add(keys, alpha=_HASH_FACTOR)
+    if lengths is not None:  # padding becomes copies of the first point
+        keys = torch.where(is_real(points, lengths), keys, keys[:, :1])
+    keys, order = keys.sort(dim=1, stable=True)
+    ranks = (keys.diff(dim=1, prepend=keys[:, :1]) != 0).cumsum(1)
+    indices = torch.zeros_like(order).scatter_reduce(1, ranks, order, "amin", include_self=False)
+    counts = ranks[:, -1] + 1
+    return indices, counts if lengths is None else torch.where(lengths > 0, counts, 0)
+
+
+def _take(points: Tensor, indices: Tensor) -> Tensor:
+    return points.gather(1, indices[..., None].expand(-1, -1, 3))
+
+
+def _is_free_to_read(values: Tensor) -> bool:
+    return values.is_cpu and not torch.compiler.is_compiling() and not is_watched()

@@ -47,7 +47,9 @@ class Segmenter(Model):
         """Logits `[B, N, parts]` for `[B, N, 3]`, and 0 for padding."""
         prepared = self.prepare(points, lengths)
         logits = self._logits(prepared.points, prepared.lengths)
-        return logits if self.points is None else gather(logits, prepared.nearest(points, lengths))
+        if self.points is None or (self.training and points.shape[1] <= self.points):
+            return logits  # every point was kept, in its place
+        return gather(logits, prepared.nearest(points, lengths))
 
     def _logits(self, points: Tensor, lengths: Tensor | None) -> Tensor:
         pyramid, skips = self.encoder(points, lengths)

@@ -115,13 +115,18 @@ class SixWaysUp(Model):
 
     def _geometry(self, points: Tensor, lengths: Tensor | None) -> Geometry:
         points, lengths, *_ = self.prepare(points, lengths)
-        start = 0 if self.training else farthest_from_origin(points)  # training has shuffled them
+        lengths = real_counts(points, lengths)
+        counts = lengths.clamp(min=1)
+        if self.training:
+            start = torch.randint_like(counts, 2**62) % counts
+        else:
+            start = farthest_from_origin(points)
         order = farthest_point_sample(points, _FRAME_SAMPLES, start=start, lengths=lengths)
         frame = box_frame(gather(points, order), lengths=lengths)
         points = rotate(points, frame)
         # A cloud with too few points repeats them, so that only the first layer meets padding.
         places = torch.arange(STAGES[0].samples or 0, device=points.device)
-        picks = order.gather(1, places % real_counts(points, lengths).clamp(min=1)[:, None])
+        picks = order.gather(1, places % counts[:, None])
         source, sample = points, gather(points, picks)
         center, all_groups, all_radii = points.new_zeros(points.shape[0], 3), [], []
         for samples, k, bins, _ in STAGES:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_close, scrambled, surface, turned
+from support import assert_close, scrambled, surface, turned, with_nan_padding
 
 import riconv_ext as rx
 from riconv_ext.models import Autoencoder, Classifier, PointNet, Segmenter, SixWaysUp
@@ -60,17 +60,30 @@ def test_survey_coordinates_suit_a_float32_model():
 
 def test_a_dense_corner_does_not_crowd_out_the_rest():
     points = torch.cat([torch.rand(1, 300, 3), torch.rand(1, 20_000, 3) / 50], 1)
-    kept, lengths, center, radius, _ = Classifier(2, points=256).eval().prepare(points)
-    assert lengths.tolist() == [256] and ((kept * radius + center).amax(2) < 0.03).sum() < 3
+    kept, _, center, radius, _ = Classifier(2, points=256).eval().prepare(points)
+    assert kept.shape[1] == 256 and ((kept * radius + center).amax(2) < 0.03).sum() < 3
 
 
-def test_training_draws_the_count_and_the_kind_of_sample():
-    points = torch.rand(1, 512, 3).expand(200, -1, -1)
-    kept, lengths, *_ = Classifier(2, points=256).prepare(points)
+def test_thinning_draws_the_count_and_the_kind_of_sample():
+    points = torch.rand(1, 256, 3).expand(200, -1, -1)
+    kept, lengths = rx.thin_at_random(points)
     assert 64 <= lengths.min() < 80 and 70 < (lengths == 256).sum() < 130
-    first = kept[:, :64].contiguous()
-    is_even = rx.knn(first, first, 2)[0][..., 1].amin(1).sqrt() > 0.2
-    assert 70 < is_even.sum() < 130
+    assert [len(row[row >= 0].unique()) for row in kept] == lengths.tolist()
+    few = rx.gather(points, kept)[lengths < 160]
+    gaps = rx.knn(few, few, 2, lengths=lengths[lengths < 160])[0][:, :64, 1].amin(1).sqrt()
+    assert 0.25 < (gaps > 0.08).double().mean() < 0.75
+
+
+def test_thinning_keeps_no_padding_and_no_repeats(dtype):
+    points, lengths = (torch.rand(30, 200, 3, dtype=dtype) * 4 - 2).round(), torch.arange(30) * 6
+    kept, counts = rx.thin_at_random(with_nan_padding(points, lengths), lengths)
+    for cloud, row, count, length in zip(points, kept, counts, lengths, strict=True):
+        assert (row[:count] < length).all() and (row[count:] == -1).all()
+        assert len(set(map(tuple, cloud[row[:count]].tolist()))) == count >= min(length, 1)
+
+
+def test_training_labels_every_point_of_a_larger_cloud():
+    assert Segmenter(5, points=64)(surface(2, 200)).shape == (2, 200, 5)
 
 
 def test_each_point_takes_the_label_of_its_nearest_kept_point():
