@@ -1,6 +1,6 @@
 """Fast, exact kernels for rotation-invariant point-cloud learning."""
 
-from . import models, nn, reference, rotations
+from . import compat, models, nn, reference, rotations
 from .checkpoint import load_checkpoint, save_checkpoint
 from .files import load_points
 from .groups import Groups
@@ -33,6 +33,7 @@ __all__ = [
     "box_frame",
     "centroid",
     "chamfer_distance",
+    "compat",
     "dense_max",
     "estimate_normals",
     "farthest_point_sample",
