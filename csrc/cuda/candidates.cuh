@@ -56,6 +56,7 @@ struct Candidates {
       warp_sync();
       append(entry, entry < bound);
     }
+    size = min(size, k + slack);  // it already is, unless a damaged index repeated its points
     return bound;
   }
 
@@ -220,6 +221,8 @@ template <class T>
 struct Nearest {
   static RX_HOST_DEVICE uint32_t cut_size(uint32_t k) { return k + k / 2 + 24; }
   static int64_t room_for(int64_t k) { return round_up(int64_t{cut_size(k)} + kWarp, 8); }
+  // Whether a shorter list will do, with more cuts.
+  static bool fits(int64_t k, int room) { return k + k / 8 < room - kWarp; }
 
   Candidates<T> found;
   int k, room;
@@ -229,11 +232,6 @@ struct Nearest {
   __device__ void offer(Entry<T> entry) {
     found.append(entry, entry < bound);
     if (found.size >= cut_at) cut();
-  }
-  // Starts from k points that may be near, at which `farthest` is this lane's largest key.
-  __device__ void start_within(Key<T> farthest) {
-    bound = min(bound, Entry<T>::after(warp_max(farthest)));
-    cut_at = later_cut();
   }
   __device__ int later_cut() const { return min<int>(cut_size(k), room - kWarp); }
   __device__ void cut() {

@@ -19,8 +19,8 @@ struct Side {
   Matches<T> matches;
 
   __device__ void write(int64_t b, uint32_t i, Entry<T> nearest) const {
-    matches.distances[first_row(own, b) + i] = bit_cast<T>(nearest.key);
-    matches.indices[first_row(own, b) + i] = nearest.index;
+    matches.distances[own.first(b) + i] = bit_cast<T>(nearest.key);
+    matches.indices[own.first(b) + i] = nearest.index;
   }
 };
 
@@ -37,8 +37,8 @@ struct SideTiles {
   template <class T>
   SideTiles(const ChamferDistance<T>& args, int a_size, int b_size)
       : size{a_size, b_size},
-        count{tiles_of(args.a, args.batch, a_size),
-              args.directions == 2 ? tiles_of(args.b, args.batch, b_size) : 0} {}
+        count{args.a.tiles(args.batch, a_size),
+              args.directions == 2 ? args.b.tiles(args.batch, b_size) : 0} {}
   RX_HOST_DEVICE int64_t total() const { return count[0] + count[1]; }
 
   struct Place {
@@ -52,8 +52,8 @@ struct SideTiles {
     const Cloud<T> own = side_of(args, is_second).own;
     const int each = is_second ? size[1] : size[0];
     tile -= is_second * count[0];
-    const int64_t b = cloud_of_tile(own, tile, args.batch, each);
-    return {is_second, each, b, (tile - first_tile(own, b, each)) * each};
+    const int64_t b = own.cloud_of_tile(tile, args.batch, each);
+    return {is_second, each, b, (tile - own.first_tile(b, each)) * each};
   }
 };
 
@@ -122,7 +122,7 @@ __global__ __launch_bounds__(kFinishThreads) void finish_points(ChamferDistance<
                                                                 ChamferTotal* partials) {
   const auto at = tiles.place_of(args, blockIdx.x);
   const Side<T> side = side_of(args, at.is_second);
-  const int64_t b = at.b, i = at.first + threadIdx.x, row = first_row(side.own, b) + i;
+  const int64_t b = at.b, i = at.first + threadIdx.x, row = side.own.first(b) + i;
   const int64_t others = side.other.length(b);
   ChamferTotal total = ChamferTotal::none();
   T distance = 0;
@@ -135,18 +135,17 @@ __global__ __launch_bounds__(kFinishThreads) void finish_points(ChamferDistance<
       distance = side.matches.distances[row];
       index = side.matches.indices[row];
     } else if constexpr (sizeof(T) == 4) {
-      const Entry<T> nearest =
-          recover_nearest(posted[at.is_second * rows_of(args.a, args.batch) + row],
-                          side.own.point(b, i), side.other.of(b), others);
+      const Entry<T> nearest = recover_nearest(posted[at.is_second * args.a.rows(args.batch) + row],
+                                               side.own.point(b, i), side.other.of(b), others);
       distance = bit_cast<T>(nearest.key);
       index = nearest.index;
     }
     if (!args.squared) distance = std::sqrt(distance);
     total = {distance, distance, distance == distance ? i : -1};
   }
-  if (i < span_of(side.own, b)) {
+  if (i < side.own.span(b)) {
     side.matches.distances[row] = distance;
-    side.matches.indices[row] = index;
+    side.matches.indices[row] = index < 0 ? -1 : index + side.other.base(b);
   }
   total = block_total<T>(total);
   if (threadIdx.x == 0) partials[blockIdx.x] = total;
@@ -161,25 +160,27 @@ __global__ __launch_bounds__(kFinishThreads) void finish_totals(ChamferDistance<
   const bool is_second = blockIdx.x % directions;
   const Cloud<T> own = side_of(args, is_second).own;
   const int64_t count = own.length(b);
-  partials += is_second * tiles.count[0] + first_tile(own, b, kFinishThreads);
+  partials += is_second * tiles.count[0] + own.first_tile(b, kFinishThreads);
   ChamferTotal total = ChamferTotal::none();
   for (int64_t i = threadIdx.x; i * kFinishThreads < count; i += kFinishThreads)
     total.merge(partials[i]);
   total = block_total<T>(total);
   if (threadIdx.x > 0) return;
+  require_sound(args.a, b, args.batch);
+  require_sound(args.b, b, args.batch);
   args.totals[blockIdx.x] = total.result(args.reduction, count);
   args.worst[blockIdx.x] = total.worst;
 }
 
 template <class T>
 void mark_finite_pairs(const Context& context, const ChamferDistance<T>& args, int* finite) {
-  const int64_t a_rows = rows_of(args.a, args.batch);
-  for_each(context, a_rows + rows_of(args.b, args.batch), [=] __device__(int64_t at) {
+  const int64_t a_rows = args.a.rows(args.batch);
+  for_each(context, a_rows + args.b.rows(args.batch), [=] __device__(int64_t at) {
     const Cloud<T> cloud = side_of(args, at >= a_rows).own;
     const int64_t row = at >= a_rows ? at - a_rows : at;
     if (is_finite(load_point(cloud.xyz, row))) return;
-    const int64_t b = cloud_of(cloud, row, args.batch);
-    if (row - first_row(cloud, b) < cloud.length(b)) finite[b] = 0;
+    const int64_t b = cloud.cloud_of(row, args.batch);
+    if (row - cloud.first(b) < cloud.length(b)) finite[b] = 0;
   });
 }
 
@@ -190,7 +191,7 @@ void match_large_clouds(const Context& context, const ChamferDistance<T>& args, 
   Tree<T>::fill(context, a, &b);
   // A packet is no wider than a few of the other's tiles, and there are enough to fill the card.
   const auto packet_size = [&](const Cloud<T>& own, const Cloud<T>& other) {
-    const int64_t filling = rows_of(own, args.batch) / (16 * multiprocessors(context));
+    const int64_t filling = own.rows(args.batch) / (16 * multiprocessors(context));
     return 1 << bits_for(clamp(min(4 * kWarp * own.size / other.size, filling), 1, kWarp));
   };
   const SideTiles packets(args, packet_size(args.a, args.b), packet_size(args.b, args.a));
@@ -204,7 +205,7 @@ template <class T>
 void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
   const int64_t batch = args.batch;
   if (batch == 0) return;
-  const int64_t a_rows = rows_of(args.a, batch), b_rows = rows_of(args.b, batch);
+  const int64_t a_rows = args.a.rows(batch), b_rows = args.b.rows(batch);
   // The times are in microseconds, from the estimates for an H100.
   const double scan = double(a_rows) * b_rows / batch * (sizeof(T) == 4 ? 3.5e-7 : 4e-6);
   const double search = 3.5e-4 * sizeof(T) / 4 * (a_rows + b_rows);
@@ -221,7 +222,7 @@ void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
     match_large_clouds(context, args, finite);
   } else if constexpr (sizeof(T) == 4) {
     // As many warps as the card holds at once, or where that would leave it uneven, many more.
-    const int64_t spans = tiles_of(args.a, batch, kSweptSpan), held = 16 * multiprocessors(context);
+    const int64_t spans = args.a.tiles(batch, kSweptSpan), held = 16 * multiprocessors(context);
     const int64_t wanted =
         8 * spans <= held ? held / max<int64_t>(spans, 1) : ceil_div(4 * held, spans);
     const int64_t splits = clamp(wanted, 1, max<int64_t>(b_rows / batch / kWarp, 1));

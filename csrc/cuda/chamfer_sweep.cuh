@@ -77,14 +77,14 @@ __global__ __launch_bounds__(kSweepWarps* kWarp, 4) void sweep(int64_t batch, Cl
   __shared__ Packed<uint32_t, 4> columns[kSweepWarps][kBoth ? kWarp : 1][kWarp / 4 + 1];
   const uint32_t warp = uniform(warp_id()), lane = lane_id();
   const uint32_t job = blockIdx.x * kSweepWarps + warp, tile = job / splits;
-  if (tile >= tiles_of(a, batch, kSweptSpan)) return;
-  const int64_t pair = cloud_of_tile(a, tile, batch, kSweptSpan);
-  const uint32_t a_first = (tile - first_tile(a, pair, kSweptSpan)) * kSweptSpan;
+  if (tile >= a.tiles(batch, kSweptSpan)) return;
+  const int64_t pair = a.cloud_of_tile(tile, batch, kSweptSpan);
+  const uint32_t a_first = (tile - a.first_tile(pair, kSweptSpan)) * kSweptSpan;
   const uint32_t a_size = a.length(pair), b_size = uniform<uint32_t>(b.length(pair));
   if (a_first >= a_size || b_size == 0) return;
   const float* b_xyz = b.of(pair);
-  to_a += first_row(a, pair);
-  to_b += first_row(b, pair);
+  to_a += a.first(pair);
+  to_b += b.first(pair);
 
   SweptPoints own;
   bool is_sound = true;

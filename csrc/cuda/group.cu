@@ -29,7 +29,8 @@ struct GroupWriter {
       for (int slot = lane_id(); slot < k; slot += kWarp) {
         T values[kPrincipalFeatures] = {};
         if (slot < found.size) neighbors.features_at(slot, center, frame, values);
-        args.indices[first + slot] = slot < found.size ? int64_t{neighbors.index_at(slot)} : -1;
+        args.indices[first + slot] =
+            slot < found.size ? int64_t{query.base + neighbors.index_at(slot)} : -1;
 #pragma unroll
         for (int f = 0; f < kFours; ++f)
           features[(first + slot) * kFours + f] = {

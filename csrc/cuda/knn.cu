@@ -21,7 +21,7 @@ struct KnnWriter {
 #pragma unroll 1
     for (int j = lane_id(); j < k; j += kWarp) {
       own_distances[j] = j < found.size ? bit_cast<T>(found.keys[j]) : spare;
-      own_indices[j] = j < found.size ? int64_t{found.indices[j]} : -1;
+      own_indices[j] = j < found.size ? int64_t{query.base + found.indices[j]} : -1;
     }
   }
 };

@@ -11,17 +11,6 @@ namespace rx {
   }                                                   \
   RX_INSTANTIATE(name, Struct)
 
-RX_PENDING(ball_query, BallQuery)
-RX_PENDING(radius_count, RadiusCount)
-RX_PENDING(build_index, BuildIndex)
-
-template <class T>
-int64_t index_bytes(int64_t, const Cloud<T>&) {
-  return 0;
-}
-template int64_t index_bytes(int64_t, const Cloud<float>&);
-template int64_t index_bytes(int64_t, const Cloud<double>&);
-
 RX_PENDING(voxelize, Voxelize)
 RX_PENDING(voxel_centroids, VoxelCentroids)
 

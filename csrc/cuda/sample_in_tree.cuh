@@ -49,9 +49,9 @@ struct SampledTree {
 template <class T>
 __global__ void start_tiles(FarthestPointSample<T> args, SampledTree<T> all) {
   const int64_t job = thread_number() / kWarp,
-                b = cloud_of_tile(args.points, job, args.batch, kWarp);
+                b = args.points.cloud_of_tile(job, args.batch, kWarp);
   if (b >= args.batch) return;
-  const int64_t tile = job - first_tile(args.points, b, kWarp);
+  const int64_t tile = job - args.points.first_tile(b, kWarp);
   if (tile * kWarp >= args.points.length(b)) return;
   const int64_t slot = all.tree.first_slot(b) + tile * kWarp + lane_id();
   const Sampling<T> cloud(args, b);

@@ -1,5 +1,4 @@
-// Neighbour search, for knn, group and ball queries: a warp a query, handing its neighbours to a
-// Writer.
+// Neighbour search in three dimensions: a warp a query, handing its neighbours to a Writer.
 //
 // A small float cloud is scanned in shared memory. A large one is searched through the Tree, which
 // offers only the tiles that can matter. Either way the warp gathers a little more than it needs,
@@ -10,24 +9,22 @@
 // change, and point_of(index) is the quickest way to one's coordinates.
 #pragma once
 
-#include "cuda/staged_cloud.cuh"
+#include <utility>
+
+#include "cuda/gatherers.cuh"
 #include "kernels/cloud.h"
 
 namespace rx {
-
-enum class Wanted {
-  kNearestByDistance,
-  kNearestByIndex,  // the same points, and cheaper. No sum over them depends on the method
-};
 
 template <class T>
 struct Query {
   int64_t b, row;  // the row counts through the batch
   Vec3<T> point;
   bool is_real;
+  uint32_t base;  // what results add to an index in its cloud
 };
 
-constexpr int kScanWarps = 16, kTreeSearchWarps = 4, kListRoom = 160, kMostInSharedList = 112;
+constexpr int kScanWarps = 16, kTreeSearchWarps = 4, kListRoom = 160, kMostScanRows = 128;
 
 template <class T>
 struct alignas(16) SharedList {
@@ -35,84 +32,107 @@ struct alignas(16) SharedList {
   uint32_t indices[kListRoom];
 };
 
-// One cloud's part of a Search.
+// A Search as the kernels take it.
+template <class T>
+struct SearchJob {
+  int64_t batch;
+  Cloud<T> queries, points;
+  int k;  // 0 where the radius admits nothing
+  Key<T> limit;
+  int rows_a_block;
+
+  __device__ void require_sound_clouds() const {
+    if (!queries.ptr) return;
+    for (int64_t b = thread_number(); b < batch; b += int64_t{gridDim.x} * blockDim.x) {
+      require_sound(queries, b, batch);
+      require_sound(points, b, batch);
+    }
+  }
+};
+
+// One cloud's part of it.
 template <class T>
 struct CloudSearch {
   int64_t b, first_query;
   const T *queries, *points;
-  uint32_t asked, size;
+  uint32_t asked, size, base;
   int k;
 
-  __device__ CloudSearch(const Search<T>& search, int64_t b)
+  __device__ CloudSearch(const SearchJob<T>& job, int64_t b)
       : b(b),
-        first_query(uniform(first_row(search.queries, b))),
-        queries(search.queries.xyz + 3 * first_query),
-        points(search.points.xyz + 3 * uniform(first_row(search.points, b))),
-        asked(uniform<uint32_t>(search.queries.length(b))),
-        size(uniform<uint32_t>(search.points.length(b))),
-        k(uniform<int>(min<int64_t>(search.k, size))) {}
+        first_query(uniform(job.queries.first(b))),
+        queries(job.queries.xyz + 3 * first_query),
+        points(job.points.xyz + 3 * uniform(job.points.first(b))),
+        asked(uniform<uint32_t>(job.queries.length(b))),
+        size(uniform<uint32_t>(job.points.length(b))),
+        base(uniform<uint32_t>(job.points.base(b))),
+        k(min<uint32_t>(job.k, size)) {}
 
   __device__ Query<T> query(uint32_t q) const {
-    return {b, first_query + q, q < asked ? load_point(queries + 3 * uint64_t{q}, 0) : Vec3<T>{},
-            q < asked};
+    const Vec3<T> point = q < asked ? load_point(queries + 3 * uint64_t{q}, 0) : Vec3<T>{};
+    return {b, first_query + q, point, q < asked, base};
   }
 };
 
-// Leaves exactly the neighbours, in the wanted order.
-template <Wanted kWanted, bool kListedByIndex, class T>
-__device__ void finish(Nearest<T>& best) {
-  constexpr bool kByIndex = kWanted != Wanted::kNearestByDistance;
-  Candidates<T>& found = best.found;
-  // Sorting costs by the warpful, and drops a few more for nothing.
-  const int slack = kByIndex ? 0 : -best.k & (kWarp - 1);
-  if (found.size > (kByIndex ? best.k : max(best.k + slack, 2 * kWarp)))
-    found.select(best.k, slack);
-  if (!kByIndex || !kListedByIndex) found.template sort<kByIndex>();
-  found.size = min(found.size, best.k);
-  warp_sync();
-}
-
 template <class Writer>
-__global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(Search<float> search,
-                                                                      int rows_a_block,
+__global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(SearchJob<float> job,
                                                                       Writer write) {
-  constexpr bool kByIndex = Writer::kWanted != Wanted::kNearestByDistance;
+  using Best = Gatherer<float, Writer::kWanted>;
   constexpr uint32_t kCapacity = StagedCloud::kCapacity, kChunk = StagedCloud::kChunk;
   __shared__ StagedCloud cloud;
   __shared__ SharedList<float> lists[kScanWarps];
+  __shared__ Vec3<float> queries[kMostScanRows];
   const int warp = uniform(warp_id());
   const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
-    const CloudSearch<float> own(search, b);
-    const bool fits = own.size <= kCapacity;
-    if (fits) cloud.load(own.points, 0, own.size);
+    const CloudSearch<float> own(job, b);
+    const uint32_t size = own.k > 0 ? own.size : 0;
+    const bool fits = size <= kCapacity;
+    __syncthreads();
+    if (const uint32_t q = begin + threadIdx.x; q < end) queries[threadIdx.x] = own.query(q).point;
+    cloud.load(own.points, 0, size);
+    __syncthreads();
+    const auto reload = [&](uint32_t first) {
+      __syncthreads();
+      cloud.load(own.points, first, size);
+      __syncthreads();
+    };
     // A larger cloud is copied again for each round of queries, so idle warps stay to help.
-    const uint32_t rounds_end = fits ? end : end + warp;
-    for (uint32_t q = begin + warp; q < rounds_end; q += kScanWarps) {
-      const Query<float> query = own.query(q);
-      SharedList<float>& list = lists[warp];
-      Nearest<float> best{
-          {list.keys, list.indices}, own.k, kListRoom, Entry<float>::after(kNanKey<float>)};
+    const uint32_t count = end - begin, rounds_end = uniform(fits ? count : count + warp);
+    const uint32_t real = uniform(size ? min(max(own.asked, begin), end) - begin : 0);
+    for (uint32_t i = warp; i < rounds_end; i += kScanWarps) {
+      const Vec3<float> point = queries[i < count ? i : 0];
+      Best best({lists[warp].keys, lists[warp].indices}, own.k, kListRoom, job.limit);
+      const bool is_plain = i < real && is_finite(point);
       bool is_staged = fits;  // all that is listed
-      for (uint32_t first = 0; first < own.size; first += kChunk) {
-        if (!fits && first % kCapacity == 0) cloud.load(own.points, first, own.size);
-        if (q >= end || !query.is_real) continue;
-        if (best.found.size >= best.cut_at) best.cut();
-        const uint32_t count = min(own.size - first, kChunk);
-        if (is_finite(query.point) &&
-            StagedChunk(cloud, first, count, query.point).template add_nearest<kByIndex>(best))
-          continue;
-        is_staged = false;
-        scan_points(own.points, first, first + count, query.point, ByDistance<float>{},
-                    [&](Entry<float> entry) { best.offer(entry); });
+      // The first part is apart from the loop, since it is usually all, and far simpler.
+      bool is_done = is_plain && best.template take<true>(cloud, 0, min(size, kChunk), point);
+      for (uint32_t first = 0; !is_done || size > kChunk;) {
+        // What is left are ties, and distances that are not finite, which no ball holds.
+        if constexpr (Best::kIsNearest) {
+          if (!is_done && i < real) {
+            is_staged = false;
+            scan_points(own.points, first, min(first + kChunk, size), point, best.ranking(),
+                        [&](Entry<float> entry) { best.offer(entry); });
+          }
+        }
+        first += kChunk;
+        if (first >= size) break;
+        if (first % kCapacity == 0) reload(first);
+        is_done = is_plain && best.wants_later() &&
+                  best.template take<false>(cloud, first, min(size - first, kChunk), point);
       }
-      if (q >= end) break;
-      finish<Writer::kWanted, true>(best);
+      if (!fits && i - warp + kScanWarps < count) reload(0);
+      if (i >= count) break;
+      const Query<float> query{b, own.first_query + (begin + i), point, begin + i < own.asked,
+                               own.base};
+      best.template finish<true>();
       write(query, best.found,
             [&](uint32_t i) { return is_staged ? cloud.point(i) : load_point(own.points, i); });
       warp_sync();
     }
   };
-  for_each_cloud_of_block(search.batch, search.queries, blockIdx.x, rows_a_block, search_cloud);
+  for_each_cloud_of_block(job.batch, job.queries, blockIdx.x, job.rows_a_block, search_cloud);
+  job.require_sound_clouds();
 }
 
 // The warps' lists where k is too large for shared memory.
@@ -128,8 +148,8 @@ struct LongLists {
 // queries are close together, so they share tiles, and each one's neighbours give the next a bound.
 template <class T, bool kGeneral, class Writer>
 __global__ __launch_bounds__(kTreeSearchWarps* kWarp, kGeneral ? 4 : 8) void search_streaming(
-    Search<T> search, Tree<T> tree, Tree<T> order, LongLists<T> long_lists, int rows_a_block,
-    Writer write) {
+    SearchJob<T> job, Tree<T> tree, Tree<T> order, LongLists<T> long_lists, Writer write) {
+  using Best = Gatherer<T, Writer::kWanted>;
   __shared__ SharedList<T> lists[kTreeSearchWarps];
   __shared__ typename CloudTree<T>::Path paths[kTreeSearchWarps];
   const int warp = uniform(warp_id());
@@ -142,99 +162,115 @@ __global__ __launch_bounds__(kTreeSearchWarps* kWarp, kGeneral ? 4 : 8) void sea
   }
   const bool has_tree = !kGeneral || tree.points;
   const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
-    const CloudSearch<T> own(search, b);
+    const CloudSearch<T> own(job, b);
     const CloudTree<T> boxes = tree.of(b);
     const auto top = boxes.top();
     const IndexedPoint<T>* sorted = order.points ? order.of(b).points : nullptr;
     const uint32_t count = uniform<uint32_t>(order.points ? order.cloud.length(b) : 0);
-    const uint32_t in_order = count <= span_of(search.queries, b) ? count : 0;
+    const uint32_t in_order = count <= job.queries.span(b) ? count : 0;
     const uint32_t run = (end - begin + kTreeSearchWarps - 1) / kTreeSearchWarps;
+    // A tree may come from the caller, so its indices are clamped.
+    const auto point_of = [&](uint32_t i) { return load_point(own.points, min(i, own.size - 1)); };
     int known = 0;  // of the last query's neighbours
     for (uint32_t q = begin + warp * run; q < min(begin + (warp + 1) * run, end); ++q) {
-      const Query<T> query = own.query(q < in_order ? sorted[q].index : q);
-      Nearest<T> best{empty, own.k, room, Entry<T>::after(kNanKey<T>)};
-      const auto point_of = [&](uint32_t i) { return load_point(own.points, i); };
+      const Query<T> query = own.query(q < in_order ? min(sorted[q].index, in_order - 1) : q);
+      Best best(empty, own.k, room, job.limit);
       const auto offer = [&](Entry<T> entry) { best.offer(entry); };
       if (query.is_real && own.k > 0) {
-        if (known == own.k && q < in_order) {
-          Key<T> farthest = 0;
-#pragma unroll 1
-          for (int first = 0; first < known; first += kWarp) {
-            const Vec3<T> p = point_of(empty.indices[min(first + lane_id(), known - 1)]);
-            farthest = max(farthest, distance_key(squared_distance(p, query.point)));
-          }
-          best.start_within(farthest);
-          warp_sync();
-        }
+        if constexpr (Best::kIsNearest)
+          if (known == own.k && q < in_order) best.start_from_last_list(query.point, point_of);
         if (has_tree)
-          boxes.search(top, query.point, ByDistance<T>{}, best.bound, paths[warp], offer);
-        else
-          scan_points(own.points, 0, own.size, query.point, ByDistance<T>{}, offer);
+          boxes.search(top, query.point, best.ranking(), best.bound, paths[warp], offer);
+        for (uint32_t first = 0; !has_tree && first < own.size && best.wants_later(); first += 256)
+          scan_points(own.points, first, min(first + 256, own.size), query.point, best.ranking(),
+                      offer);
       }
-      finish<Writer::kWanted, false>(best);
+      best.template finish<false>();
       known = best.found.size;
       write(query, best.found, point_of);
       warp_sync();
     }
   };
-  const int64_t rows = rows_of(search.queries, search.batch);
-  for (int64_t block = blockIdx.x; block * rows_a_block < rows; block += gridDim.x)
-    for_each_cloud_of_block(search.batch, search.queries, block, rows_a_block, search_cloud);
+  const int64_t rows = job.queries.rows(job.batch);
+  for (int64_t block = blockIdx.x; block * job.rows_a_block < rows; block += gridDim.x)
+    for_each_cloud_of_block(job.batch, job.queries, block, job.rows_a_block, search_cloud);
+  job.require_sound_clouds();
 }
 
-constexpr int kLargestWithoutTree = StagedCloud::kCapacity;
+// A packed batch goes by its clouds' mean size, since the host knows no more.
+template <class T>
+bool can_use_tree(int64_t batch, const Cloud<T>& points) {
+  return points.rows(batch) > StagedCloud::kCapacity * batch;
+}
 
-// The times are in microseconds, from the estimates for an H100.
-inline bool tree_pays(const Context& context, int64_t queries, int64_t points, int64_t batch,
-                      bool is_staged) {
-  const double size = double(points) / batch, slowness = slowness_of(context);
-  // A few queries take as long as enough to fill the card.
-  const double scan = size * max(queries * slowness, 2500.0) * (is_staged ? 8.5e-7 : 5e-6);
-  const double search = kTreeMicroseconds + slowness * (2e-4 * points + 2.2e-3 * queries);
-  return size > kLargestWithoutTree && scan > search;
+// The trees of the points and of the queries. One that would not pay has no points.
+template <class T>
+std::pair<Tree<T>, Tree<T>> trees_for(const Context& context, const Search<T>& search,
+                                      bool can_stage, bool takes_bounds) {
+  const int64_t batch = search.batch;
+  Tree<T> tree{batch, search.points}, order{};
+  if (!can_use_tree(batch, search.points)) return {tree, order};
+  // The times are in microseconds, from the estimates for an H100.
+  const double queries = search.queries.rows(batch), points = search.points.rows(batch);
+  const double slowness = slowness_of(context);
+  const double build = search.trees ? 0 : kTreeMicroseconds + slowness * 2e-4 * points;
+  // A few queries take as long to scan for as enough to fill the card.
+  const double scan =
+      points / batch * max(queries * slowness, 2500.0) * (can_stage ? 8.5e-7 : 5e-6);
+  if (scan < build + slowness * 2e-3 * queries) return {tree, order};
+
+  const bool is_own = search.queries.xyz == search.points.xyz;
+  const bool sorts = !is_own && takes_bounds && queries * search.k >= 2 * points &&
+                     (!search.trees || slowness * 8e-4 * queries > kTreeMicroseconds);
+  if (sorts) order = Tree<T>::in_scratch(context, batch, search.queries);
+  if (search.trees) {
+    tree = Tree<T>::in(const_cast<char*>(search.trees), batch, search.points);
+    if (sorts) Tree<T>::fill(context, order);
+  } else {
+    tree = Tree<T>::in_scratch(context, batch, search.points);
+    Tree<T>::fill(context, tree, sorts ? &order : nullptr);
+  }
+  return {tree, is_own ? tree : order};
 }
 
 template <class T, class Writer>
 void search_neighbors(const Context& context, const Search<T>& search, Writer write) {
-  const int64_t batch = search.batch, rows = rows_of(search.queries, batch);
+  constexpr bool kIsNearest = Gatherer<T, Writer::kWanted>::kIsNearest;
+  constexpr bool kLists = Writer::kWanted != Wanted::kCountInBall;
+  const int64_t rows = search.queries.rows(search.batch), processors = multiprocessors(context);
   if (rows == 0) return;
   if (search.k > 1 << 30) throw std::length_error("riconv_ext: on a GPU, k is at most 2^30");
-  const int64_t k = min(search.k, search.points.size), processors = multiprocessors(context);
-  const bool is_usual = sizeof(T) == 4 && k <= kMostInSharedList;
-  const bool has_tree = tree_pays(context, rows, rows_of(search.points, batch), batch, is_usual);
-  Tree<T> tree{batch, search.points}, order{};
-  if (has_tree) {
-    tree = Tree<T>::in_scratch(context, batch, search.points);
-    const bool is_own = search.queries.xyz == search.points.xyz;
-    const bool sorts = !is_own && search.queries.size * k >= 2 * search.points.size;
-    if (is_own) order = tree;
-    if (sorts) order = Tree<T>::in_scratch(context, batch, search.queries);
-    Tree<T>::fill(context, tree, sorts ? &order : nullptr);
-  }
+  const int k = search.limit() > 0 ? min(search.k, search.points.size) : 0;
+  SearchJob<T> job{search.batch, search.queries, search.points, k, search.limit()};
+  const bool is_short = !kLists || Nearest<T>::fits(k, kListRoom);
+  const bool can_stage = sizeof(T) == 4 && (is_short || (!kIsNearest && k <= kListRoom));
+  const auto [tree, order] = trees_for(context, search, can_stage, kIsNearest);
 
-  // A run of queries for each warp that the card holds, but short ones, which even out the end.
-  const int each = kTreeSearchWarps * min<int64_t>(ceil_div(rows, 32 * processors), 8);
-  int64_t blocks = ceil_div(rows, each);
   if constexpr (sizeof(T) == 4) {
-    if (is_usual && has_tree)
-      return launch(context, search_streaming<T, false, Writer>, blocks, kTreeSearchWarps * kWarp,
-                    search, tree, order, LongLists<T>{}, each, write);
-    if (is_usual) {
+    if (can_stage && !tree.points) {
       // One wave of blocks, so that each one's copy of a cloud serves many queries.
-      const int share = min<int64_t>(round_up(ceil_div(rows, 2 * processors), kScanWarps), 256);
-      return launch(context, search_staged<Writer>, ceil_div(rows, share), kScanWarps * kWarp,
-                    search, share, write);
+      job.rows_a_block =
+          min<int64_t>(round_up(ceil_div(rows, 2 * processors), kScanWarps), kMostScanRows);
+      return launch(context, search_staged<Writer>, ceil_div(rows, job.rows_a_block),
+                    kScanWarps * kWarp, job, write);
     }
   }
+  // A run of queries for each warp that the card holds, but short ones, which even out the end.
+  job.rows_a_block = kTreeSearchWarps * min<int64_t>(ceil_div(rows, 32 * processors), 8);
+  int64_t blocks = ceil_div(rows, job.rows_a_block);
   LongLists<T> lists{};
-  if (k > kMostInSharedList) {
+  const auto run = [&, tree = tree, order = order](auto kernel) {
+    launch(context, kernel, blocks, kTreeSearchWarps * kWarp, job, tree, order, lists, write);
+  };
+  if (!is_short) {
     lists.room = Nearest<T>::room_for(k);
     blocks = clamp((1 << 23) / (lists.room * kTreeSearchWarps), 1, min(blocks, 8 * processors));
     lists.keys = context.scratch<Key<T>>(blocks * kTreeSearchWarps * lists.room);
     lists.indices = context.scratch<uint32_t>(blocks * kTreeSearchWarps * lists.room);
   }
-  launch(context, search_streaming<T, true, Writer>, blocks, kTreeSearchWarps * kWarp, search, tree,
-         order, lists, each, write);
+  if constexpr (sizeof(T) == 4)
+    if (is_short) return run(search_streaming<T, false, Writer>);
+  if constexpr (sizeof(T) == 8 || kLists) run(search_streaming<T, true, Writer>);
 }
 
 }  // namespace rx

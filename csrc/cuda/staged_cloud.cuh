@@ -40,11 +40,11 @@ struct StagedCloud {
     return {coordinates[0][at], coordinates[1][at], coordinates[2][at]};
   }
 
-  // The whole block copies the points from `first`, a multiple of kCapacity. Those that are not
-  // finite go to infinity, like the padding, so no distance from a finite query is NaN.
+  // Between two barriers, the whole block copies the points from `first`, a multiple of kCapacity.
+  // Those that are not finite go to infinity, like the padding, so no distance from a finite query
+  // is NaN.
   __device__ void load(const float* xyz, uint32_t first, uint32_t size) {
     const uint32_t count = min<uint32_t>(size - first, kCapacity);
-    __syncthreads();
 #pragma unroll 2
     for (uint32_t i = threadIdx.x; i < (count + kStep - 1) / kStep * kStep; i += blockDim.x) {
       const Vec3<float> far{infinity<float>(), 0, 0};
@@ -53,7 +53,6 @@ struct StagedCloud {
       for (int axis = 0; axis < 3; ++axis)
         coordinates[axis][place_of(i)] = is_finite(p) ? p[axis] : far[axis];
     }
-    __syncthreads();
   }
 };
 
@@ -66,7 +65,7 @@ class StagedChunk {
       const float* own = cloud.coordinates[axis] + first % StagedCloud::kCapacity + 4 * lane_id();
       return *reinterpret_cast<const Packed<float, 4>*>(own + j * kWarp);
     };
-    for_each_step([&](int start) {
+    const auto measure_step = [&](int start) {
 #pragma unroll
       for (int j = start; j < start + kStepEach; j += 4) {
         const Packed<float, 4> x = four(0, j), y = four(1, j), z = four(2, j);
@@ -76,43 +75,58 @@ class StagedChunk {
           nearest = fminf(nearest, distances[j + i]);
         }
       }
-    });
+    };
+#pragma unroll
+    for (int start = 0; start < kEach; start += kStepEach) {
+      if (has_step(start)) {
+        measure_step(start);
+        continue;
+      }
+      // These are never read. Left unset, their registers would count as in use all the time.
+#pragma unroll
+      for (int j = start; j < start + kStepEach; ++j) distances[j] = 0;
+    }
   }
 
-  // Bit j says that this lane's j-th point is nearer than `limit`, which is finite.
-  __device__ uint32_t mask_within(float limit) const {
+  // Bit j says that this lane's j-th point is nearer than `limit`, a key up to infinity's.
+  __device__ uint32_t mask_within(uint32_t limit) const {
     uint32_t mask = 0;
-    for_each_step([&](int start) {
+#pragma unroll
+    for (int start = kEach - kStepEach; start >= 0; start -= kStepEach) {
+      if (!has_step(start)) continue;
 #pragma unroll
       for (int j = start + kStepEach - 1; j >= start; --j)
-        mask = mask << 1 | top_bit(bit_cast<uint32_t>(distances[j] - limit));
-    });
+        mask = mask << 1 | top_bit(bit_cast<uint32_t>(distances[j]) - limit);
+    }
     return mask;
   }
 
   // Adds all the points that can matter, unless ties or distances that are not finite are in the
   // way, or the list has no room.
-  template <bool kInIndexOrder>
+  template <bool kInIndexOrder, bool kIsFirst>
   __device__ bool add_nearest(Nearest<float>& best) const {
-    constexpr uint32_t kLargest = 0x7f7fffff;
+    constexpr uint32_t kInfinite = 0x7f800000;
     const int k = best.k, room = best.room - best.found.size;
-    const uint32_t ceiling = min(best.bound.key + 1, kLargest);
-    const bool is_bounded = best.bound.key < kLargest;
-    const float wanted = fminf(1.25f * k + 2, 0.5f * (k + room));
+    const uint32_t ceiling = min(best.bound.key + 1, kInfinite);
+    const bool is_bounded = best.bound.key < kInfinite;
+    const float wanted = fminf(1.2f * k + 4, 0.5f * (k + room));
     // On a surface the count grows as the squared radius, and a lane's nearest is about the 32nd.
     float guess = infinity<float>();
-    if (best.found.size < k && count > max(k + k / 2, kWarp))
+    if (kIsFirst && count > max(k + k / 2, kWarp))
       guess = uniform(warp_sum(nearest)) * wanted * (1.f / (kWarp * kWarp));
     uint32_t low = 0, high = ceiling + 1;  // too few are nearer than `low`, too many than `high`
 #pragma unroll 1
     for (int round = 0; round < (room >= k ? 8 : 1) && high - low > 1; ++round) {
       uint32_t limit = min(bit_cast<uint32_t>(guess), ceiling);
       if (limit <= low || limit >= high) limit = low + (high - low) / 2;
-      const uint32_t mask = mask_within(bit_cast<float>(limit));
+      const uint32_t mask = mask_within(limit);
       const int within = warp_sum(__popc(mask));
       const bool is_enough = within >= k || (limit == ceiling && (is_bounded || within == count));
       if (is_enough && within <= room) {
+        const int before = best.found.size;
         if (within > 0) list<kInIndexOrder>(mask, within, best.found);
+        measure(best.found, before);
+        if (within >= k) best.bound = min(best.bound, Entry<float>::after(limit - 1));
         return true;
       }
       if (within > room)
@@ -124,13 +138,15 @@ class StagedChunk {
     return false;
   }
 
-  // Adds the first `added` of a mask's points.
+  // Adds the indices of the first `added` of a mask's points.
   template <bool kInIndexOrder>
   __device__ void list(uint32_t mask, int added, Candidates<float>& found) const {
     if (kInIndexOrder) mask = warp_transpose(mask);
     const uint32_t own = first + lane_id() * (kInIndexOrder ? kWarp : 1);
     const int mine = __popc(mask), end = found.size + added;
-    int at = found.size + warp_sum_before(mine) + mine;
+    int at = found.size + warp_sum_before(mine);
+    if (at >= end) mask = 0;
+    at += mine;
 #pragma unroll 1
     while (mask) {
       const int bit = kWarp - 1 - __clz(mask);
@@ -138,22 +154,21 @@ class StagedChunk {
       mask ^= 1u << bit;
     }
     warp_sync();
-#pragma unroll 1
-    for (int start = found.size; start < end; start += kWarp)
-      if (const int j = start + lane_id(); j < end)
-        found.keys[j] = bit_cast<uint32_t>(squared_distance(cloud.point(found.indices[j]), query));
     found.size = end;
   }
 
  private:
   static constexpr int kEach = StagedCloud::kEach, kStepEach = StagedCloud::kStep / kWarp;
 
-  template <class Body>
-  __device__ void for_each_step(Body body) const {
-#pragma unroll
-    for (int start = kEach - kStepEach; start >= 0; start -= kStepEach)
-      if (start == 0 || start * kWarp < count) body(start);
+  // Writes the keys from entry `start` on.
+  __device__ void measure(const Candidates<float>& found, int start) const {
+#pragma unroll 1
+    for (; start < found.size; start += kWarp)
+      if (const int j = start + lane_id(); j < found.size)
+        found.keys[j] = bit_cast<uint32_t>(squared_distance(cloud.point(found.indices[j]), query));
   }
+
+  __device__ bool has_step(int start) const { return start == 0 || start * kWarp < count; }
 
   const StagedCloud& cloud;
   uint32_t first;

@@ -50,6 +50,7 @@ __global__ __launch_bounds__(3 * kMarks) void find_quantiles(Forest<T> forest, Q
   const bool is_second = blockIdx.x >= forest.first.batch;
   const Cloud<T> cloud = forest.tree(is_second).cloud;
   const int64_t b = blockIdx.x - is_second * forest.first.batch, size = cloud.length(b);
+  if (threadIdx.x == 0) require_sound(cloud, b, forest.first.batch);
   Quantiles<T>& quantiles = all[blockIdx.x];
   {
     const uint32_t t = threadIdx.x % kMarks, axis = threadIdx.x / kMarks;
@@ -125,11 +126,11 @@ __global__ __launch_bounds__(kNode) void fill_nodes(Forest<T> forest, int64_t fi
   const bool is_second = blockIdx.x >= first_nodes;
   const Tree<T> tree = forest.tree(is_second);
   const int64_t job = blockIdx.x - is_second * first_nodes;
-  const int64_t b = cloud_of_tile(tree.cloud, job, tree.batch, kNode);
-  const uint32_t node = job - first_tile(tree.cloud, b, kNode), size = tree.cloud.length(b);
+  const int64_t b = tree.cloud.cloud_of_tile(job, tree.batch, kNode);
+  const uint32_t node = job - tree.cloud.first_tile(b, kNode), size = tree.cloud.length(b);
   if (int64_t{node} * kNode >= size) return;
   const CloudTree<T> own = tree.of(b);
-  order += is_second * rows_of(forest.first.cloud, tree.batch) + first_row(tree.cloud, b);
+  order += is_second * forest.first.cloud.rows(tree.batch) + tree.cloud.first(b);
 
   const uint32_t slot = node * kNode + threadIdx.x;
   IndexedPoint<T> p = IndexedPoint<T>::padding();
@@ -172,8 +173,8 @@ __global__ __launch_bounds__(kNode) void fill_upper_levels(Forest<T> forest) {
 template <class T>
 void Tree<T>::fill(const Context& context, const Tree& first, const Tree* second) {
   const Forest<T> forest{first, second ? *second : Tree{}};
-  const int64_t batch = first.batch, first_rows = rows_of(first.cloud, batch);
-  const int64_t second_rows = second ? rows_of(second->cloud, batch) : 0;
+  const int64_t batch = first.batch, first_rows = first.cloud.rows(batch);
+  const int64_t second_rows = second ? second->cloud.rows(batch) : 0;
   if (first_rows + second_rows == 0) return;
   Quantiles<T>* quantiles = context.scratch<Quantiles<T>>(forest.clouds());
   launch(context, find_quantiles<T>, forest.clouds(), 3 * kMarks, forest, quantiles);
@@ -188,8 +189,8 @@ void Tree<T>::fill(const Context& context, const Tree& first, const Tree* second
   for_each(context, pairs.count, [=] __device__(int64_t at) {
     const bool is_second = at >= first_rows;
     const Cloud<T> cloud = forest.tree(is_second).cloud;
-    const int64_t row = at - is_second * first_rows, b = cloud_of(cloud, row, batch);
-    const int64_t i = row - first_row(cloud, b), number = is_second * batch + b;
+    const int64_t row = at - is_second * first_rows, b = cloud.cloud_of(row, batch);
+    const int64_t i = row - cloud.first(b), number = is_second * batch + b;
     uint64_t key = (uint64_t{1} << curve_bits) - 1;  // the sort is stable, so padding stays last
     if (i < cloud.length(b)) {
       const Vec3<T> p = load_point(cloud.xyz, row);
@@ -205,8 +206,8 @@ void Tree<T>::fill(const Context& context, const Tree& first, const Tree* second
   });
   pairs.sort(context, key_bits);
 
-  const int64_t first_nodes = tiles_of(first.cloud, batch, kNode);
-  const int64_t second_nodes = second ? tiles_of(second->cloud, batch, kNode) : 0;
+  const int64_t first_nodes = first.cloud.tiles(batch, kNode);
+  const int64_t second_nodes = second ? second->cloud.tiles(batch, kNode) : 0;
   launch(context, fill_nodes<T>, first_nodes + second_nodes, kNode, forest, first_nodes,
          pairs.values);
   if (max(first.cloud.size, forest.second.cloud.size) > kWarp * kNode)

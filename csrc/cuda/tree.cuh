@@ -5,41 +5,10 @@
 // also carry their lowest index, which lets a search skip the ties that could not win.
 #pragma once
 
-#include "common/cloud.h"
-#include "cuda/launch.cuh"
+#include "cuda/clouds.cuh"
 #include "cuda/warp.cuh"
 
 namespace rx {
-
-// Where a batch's clouds lie among its rows, and among tiles that never straddle two.
-template <class T>
-RX_HOST_DEVICE int64_t first_row(const Cloud<T>& c, int64_t b) {
-  return b * c.size;
-}
-template <class T>
-RX_HOST_DEVICE int64_t span_of(const Cloud<T>& c, int64_t) {
-  return c.size;
-}
-template <class T>
-RX_HOST_DEVICE int64_t rows_of(const Cloud<T>& c, int64_t batch) {
-  return batch * c.size;
-}
-template <class T>
-RX_HOST_DEVICE int64_t cloud_of(const Cloud<T>& c, int64_t row, int64_t) {
-  return row / c.size;
-}
-template <class T>
-RX_HOST_DEVICE int64_t tiles_of(const Cloud<T>& c, int64_t batch, int64_t tile) {
-  return batch * ceil_div(c.size, tile);
-}
-template <class T>
-RX_HOST_DEVICE int64_t first_tile(const Cloud<T>& c, int64_t b, int64_t tile) {
-  return b * ceil_div(c.size, tile);
-}
-template <class T>
-RX_HOST_DEVICE int64_t cloud_of_tile(const Cloud<T>& c, int64_t t, int64_t, int64_t tile) {
-  return t / ceil_div(c.size, tile);
-}
 
 // A value that every lane already has. Knowing that, the compiler keeps it, does not work it out
 // again in loops, and drops the code for branches that split a warp.
@@ -231,7 +200,7 @@ struct Tree {
   static int64_t bytes(int64_t batch, const Cloud<T>& cloud) {
     const Tree tree{batch, cloud};
     return tree.slots() * sizeof(IndexedPoint<T>) +
-           first_box(rows_of(cloud, batch), batch) * sizeof(Bounds<T>);
+           first_box(cloud.rows(batch), batch) * sizeof(Bounds<T>);
   }
   // The tree that is, or is to be built, in those bytes.
   static Tree in(char* room, int64_t batch, const Cloud<T>& cloud) {
@@ -251,11 +220,11 @@ struct Tree {
     return tree;
   }
 
-  RX_HOST_DEVICE int64_t slots() const { return first_slot(rows_of(cloud, batch), batch); }
-  __device__ int64_t first_slot(int64_t b) const { return first_slot(first_row(cloud, b), b); }
+  RX_HOST_DEVICE int64_t slots() const { return first_slot(cloud.rows(batch), batch); }
+  __device__ int64_t first_slot(int64_t b) const { return first_slot(cloud.first(b), b); }
   // Called on a whole warp.
   __device__ CloudTree<T> of(int64_t b) const {
-    return {points + uniform(first_slot(b)), bounds + uniform(first_box(first_row(cloud, b), b)),
+    return {points + uniform(first_slot(b)), bounds + uniform(first_box(cloud.first(b), b)),
             uniform<int>(ceil_div(cloud.length(b), kWarp))};
   }
 
@@ -289,11 +258,11 @@ __device__ void scan_points(const T* xyz, uint32_t begin, uint32_t end, Vec3<T> 
 template <class T, class Body>
 __device__ void for_each_cloud_of_block(int64_t batch, const Cloud<T>& cloud, int64_t block,
                                         int each, Body body) {
-  const int64_t first = block * each, last = min(first + each, rows_of(cloud, batch));
-  for (int64_t b = cloud_of(cloud, first, batch); b < batch && first_row(cloud, b) < last; ++b) {
-    const int64_t start = first_row(cloud, b);
+  const int64_t first = block * each, last = min(first + each, cloud.rows(batch));
+  for (int64_t b = cloud.cloud_of(first, batch); b < batch && cloud.first(b) < last; ++b) {
+    const int64_t start = cloud.first(b);
     const uint32_t begin = max<int64_t>(first - start, 0);
-    const uint32_t end = min(last - start, span_of(cloud, b));
+    const uint32_t end = min(last - start, cloud.span(b));
     if (begin < end) body(b, uniform(begin), uniform(end));
   }
 }
