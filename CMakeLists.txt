@@ -24,7 +24,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 include_directories(csrc)
 # The compiler must not fuse multiplies and adds on its own: distances agree to the bit everywhere.
-set(host_flags -Wall -Wno-psabi -ffp-contract=off -fno-math-errno)
+set(host_flags -Wall -Wno-missing-braces -Wno-psabi -ffp-contract=off -fno-math-errno)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>")
 if(RICONV_EXT_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -33,7 +33,7 @@ endif()
 
 add_library(bindings OBJECT csrc/bindings.cpp)
 target_link_libraries(bindings PRIVATE pybind11::module)
-target_compile_options(bindings PRIVATE -Os)
+target_compile_options(bindings PRIVATE -O2)
 
 set(RICONV_EXT_OUTPUT ${CMAKE_BINARY_DIR}/riconv_ext_native CACHE PATH "Where the modules go")
 configure_file(riconv_ext/version.py ${RICONV_EXT_OUTPUT}/__init__.py COPYONLY)

@@ -22,14 +22,14 @@ struct Callbacks {
   static void* take_scratch(void* owner, std::size_t bytes) {
     py::gil_scoped_acquire python;
     auto& self = *static_cast<Callbacks*>(owner);
-    return address_of(self.scratch.emplace_back(self.allocate(self.like, bytes)));
+    return TensorFacts(self.scratch.emplace_back(self.allocate(self.like, bytes))).address;
   }
 
   static void sum_over_ranks(void* owner, void* sums) {
     py::gil_scoped_acquire python;
     auto& self = *static_cast<Callbacks*>(owner);
     for (const py::object& tensor : self.scratch)
-      if (address_of(tensor) == sums) self.all_reduce(tensor);
+      if (TensorFacts(tensor).address == sums) self.all_reduce(tensor);
   }
 };
 
@@ -88,6 +88,7 @@ int64_t index_bytes_of(PythonArguments& arguments) {
 
 PYBIND11_MODULE(kernels, module) {
   using namespace rx;
+  Torch::get();
   for (const Kernel& kernel : kernels) define(module, kernel);
   module.def("index_bytes", [](py::handle like, const py::dict& given) {
     PythonArguments arguments("index_bytes", like, given);

@@ -19,6 +19,7 @@
 #include "kernels/knn.h"
 #include "kernels/lift_pool.h"
 #include "kernels/norm_relu.h"
+#include "kernels/pool_neighbors.h"
 #include "kernels/principal_frame.h"
 #include "kernels/voxel_downsample.h"
 

@@ -37,12 +37,13 @@ def is_plain_norm(norm: Any) -> bool:
     return is_plain(norm, "Norm") and norm.affine and buffer(norm, "running_mean") is not None
 
 
-def is_plain_dense(layer: nn.Module) -> bool:
+def plain_parts(layer: nn.Module) -> tuple[Any, Any] | None:
+    """The linear layer and the norm of a `Dense`, if a kernel may stand in for all three."""
     if not is_plain(layer, "Dense"):
-        return False
-    linear = child(layer, "linear")
+        return None
+    linear, norm = child(layer, "linear"), child(layer, "norm")
     has_no_bias = is_plain(linear, "Linear") and parameter(linear, "bias") is None
-    return has_no_bias and is_plain_norm(child(layer, "norm"))
+    return (linear, norm) if has_no_bias and is_plain_norm(norm) else None
 
 
 def call_on_rows(module: nn.Module, rows: Tensor, lengths: Tensor | None) -> Tensor:
@@ -56,10 +57,6 @@ def call_on_rows(module: nn.Module, rows: Tensor, lengths: Tensor | None) -> Ten
     real = is_real(rows, lengths)
     found = module(rows[real])
     return found.new_zeros(*real.shape, found.shape[1]).index_put((real,), found)
-
-
-def matrix_of(layer: nn.Module) -> Tensor:
-    return parameter(child(layer, "linear"), "weight")
 
 
 def norm_arguments(norm: Any, channels: int, like: Tensor) -> NormArguments:

@@ -58,14 +58,19 @@ def has_kernels(tensor: Tensor) -> bool:
 
 def empty(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
     """An output that may be large. In small pages, faulting it in can cost more than the kernel."""
-    out = like.new_empty(size=shape, dtype=dtype)
+    out = like.new_empty(size=shape) if dtype is None else like.new_empty(size=shape, dtype=dtype)
     if type(out) is Tensor and out.nbytes >= _LARGE_BYTES and out.is_cpu:
         cpu_kernels.prefer_huge_pages(out.data_ptr(), out.nbytes)
     return out
 
 
 def empty_like(like: Tensor) -> Tensor:
-    return empty(like, like.shape)
+    """For a contiguous tensor."""
+    return (
+        torch.empty_like(like)
+        if type(like) is Tensor and like.nbytes < _LARGE_BYTES
+        else empty(like, like.shape)
+    )
 
 
 def launch(
@@ -80,18 +85,16 @@ def launch(
     The kernel checks every argument. `all_reduce` sums bytes that hold doubles over the ranks.
     """
     deterministic = torch.are_deterministic_algorithms_enabled()
-    if not holds_values(like):
-        devices = {x.device for x in arguments.values() if isinstance(x, Tensor)}
-        if len(devices) > 1:
-            raise ValueError(f"riconv_ext's {name}: the tensors are on several devices, {devices}")
-    elif like.is_cpu:
+    if like.is_cpu and (type(like) is Tensor or holds_values(like)):
         kernel = getattr(cpu_kernels, name)
         kernel(like, arguments, deterministic, torch.get_num_threads(), 0, _scratch, all_reduce)
-    else:
+    elif holds_values(like):
         kernel, device = getattr(back_end("cuda"), name), like.get_device()
         with torch_internals.device_guard(device):
             stream = torch_internals.current_stream(device)
             kernel(like, arguments, deterministic, 1, stream, _scratch, all_reduce)
+    elif len(devices := {x.device for x in arguments.values() if isinstance(x, Tensor)}) > 1:
+        raise ValueError(f"riconv_ext's {name}: the tensors are on several devices, {devices}")
 
 
 def _scratch(like: Tensor, size: int) -> Tensor:

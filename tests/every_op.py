@@ -62,6 +62,8 @@ def recorded_calls(device):
             return op(*args, **(kwargs or {}))
 
     with Record():
+        with torch.no_grad():
+            AllOps().to(device).eval()(surface(3, 14, torch.float32).to(device))
         for build in MODELS["paper"], AllOps, Neighborhoods:
             build().to(device)(surface(3, 14, torch.float32).to(device)).sum().backward()
     return calls

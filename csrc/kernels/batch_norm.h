@@ -1,50 +1,56 @@
 // The arguments that describe a batch norm, a linear layer before one, and a table of features.
 #pragma once
 
-#include <string>
-
 #include "common/arguments.h"
 #include "common/fold_batch_norm.h"
 
 namespace rx {
 
+// An argument's name, from its parts.
+class Name {
+ public:
+  Name(std::initializer_list<const char*> parts) {
+    char* end = text_;
+    for (const char* part : parts) end = stpcpy(end, part);
+  }
+  operator const char*() const { return text_; }
+
+ private:
+  char text_[32];
+};
+
 // The arguments are `<prefix>weight`, `<prefix>bias` and so on.
 template <class T>
-Norm<T> read_norm(Arguments* call, const std::string& prefix, int64_t channels) {
-  const auto name = [&](const char* field) { return prefix + field; };
-  return {call->tensor<T>(name("weight").c_str(), {channels}),
-          call->tensor<T>(name("bias").c_str(), {channels}), call->real(name("eps").c_str())};
+Norm<T> read_norm(Arguments* call, const char* prefix, int64_t channels) {
+  return {call->tensor<T>(Name{prefix, "weight"}, {channels}),
+          call->tensor<T>(Name{prefix, "bias"}, {channels}), call->real(Name{prefix, "eps"})};
 }
 
 template <class T>
-Running<T> read_running(Arguments* call, const std::string& prefix, int64_t channels) {
-  const auto name = [&](const char* field) { return prefix + field; };
-  return {call->tensor<T>(name("mean").c_str(), {channels}),
-          call->tensor<T>(name("variance").c_str(), {channels}),
-          call->optional<int64_t>(name("batches").c_str(), {}),
-          call->real(name("momentum").c_str())};
+Running<T> read_running(Arguments* call, const char* prefix, int64_t channels) {
+  return {call->tensor<T>(Name{prefix, "mean"}, {channels}),
+          call->tensor<T>(Name{prefix, "variance"}, {channels}),
+          call->optional<int64_t>(Name{prefix, "batches"}, {}),
+          call->is_given(Name{prefix, "momentum"}) ? call->real(Name{prefix, "momentum"}) : 0};
 }
 
 // The matrix is `<prefix>linear`.
 template <class T>
-NormedLinear<T> read_layer(Arguments* call, const std::string& prefix, int64_t channels,
-                           int64_t width) {
-  return {
-      channels, width, call->tensor<T>((prefix + "linear").c_str(), {channels, width}),
-      read_norm<T>(call, prefix, channels),
-      call->optional<double>((prefix + "saved").c_str(), {channels + 1, width + kSavedColumns})};
+NormedLinear<T> read_layer(Arguments* call, const char* prefix, int64_t channels, int64_t width) {
+  return {channels, width, call->tensor<T>(Name{prefix, "linear"}, {channels, width}),
+          read_norm<T>(call, prefix, channels),
+          call->optional<double>(Name{prefix, "saved"}, {channels + 1, width + kSavedColumns})};
 }
 
 // The same for a backward pass, which needs what the forward pass saved.
 template <class T>
-LayerGradient<T> read_layer_gradient(Arguments* call, const std::string& prefix, int64_t channels,
+LayerGradient<T> read_layer_gradient(Arguments* call, const char* prefix, int64_t channels,
                                      int64_t width) {
-  const auto name = [&](const char* field) { return "grad_" + prefix + field; };
-  call->require(call->is_given((prefix + "saved").c_str()), "the saved statistics are given");
+  call->require(call->is_given(Name{prefix, "saved"}), "the saved statistics are given");
   return {read_layer<T>(call, prefix, channels, width),
-          call->tensor<T>(name("linear").c_str(), {channels, width}),
-          call->tensor<T>(name("weight").c_str(), {channels}),
-          call->tensor<T>(name("bias").c_str(), {channels})};
+          call->tensor<T>(Name{"grad_", prefix, "linear"}, {channels, width}),
+          call->tensor<T>(Name{"grad_", prefix, "weight"}, {channels}),
+          call->tensor<T>(Name{"grad_", prefix, "bias"}, {channels})};
 }
 
 // A padded batch of feature rows.

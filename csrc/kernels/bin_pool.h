@@ -58,6 +58,9 @@ struct BinPool {
   T* pooled = bins.cells<T>(call, "pooled", stride);
   int32_t* argmax = bins.cells<int32_t>(call, "argmax", channels);  // a row of the query's cloud
 
+  // One of no channels, which is read from no call.
+  static BinPool none() { return {nullptr, 0, 0, true, {}, nullptr, nullptr, 0, nullptr, nullptr}; }
+
   RX_HOST_DEVICE int64_t cloud_of(int64_t query) const {
     return is_indexed ? query / bins.per_cloud : query;
   }

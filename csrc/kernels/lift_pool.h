@@ -42,8 +42,7 @@ struct LiftPool {
   T* pooled = rows.bins.template cells<T>(call, "pooled", stride);
   uint8_t* argmax = rows.bins.template cells<uint8_t>(call, "lifted_argmax", kLifted);
   // The points' own features, if they have any, fill the other channels.
-  BinPool<T> values =
-      stride > kLifted ? read_values() : BinPool<T>{call, 0, 0, 0, {}, 0, 0, 0, 0, 0};
+  BinPool<T> values = stride > kLifted ? read_values() : BinPool<T>::none();
 
   bool read_training() const {
     const bool given = call->flag("training");

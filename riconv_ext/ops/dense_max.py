@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .. import layers, native, reference
 from ..padding import real_counts, zero_padding
-from ..torch_internals import child
+from ..torch_internals import parameter
 from . import checks, ranks
 from .clouds import owners, read_layout
 from .precision import cast, product, working_dtype
@@ -30,12 +30,11 @@ def dense_max(
     rows, lengths, ptr = read_layout("values", values, "F", lengths, ptr)
     if rows is not values and ptr is None:
         return dense_max(rows, layer).squeeze(0)
-    if not layers.is_plain_dense(layer):
+    if not (parts := layers.plain_parts(layer)):
         return _largest_row(layers.call_on_rows(layer, rows, lengths), lengths, ptr)
     if not native.has_kernels(values):
         return reference.dense_max(values, layer, lengths=lengths, ptr=ptr)
-    norm = child(layer, "norm")
-    linear = layers.matrix_of(layer)
+    linear, norm = parameter(parts[0], "weight"), parts[1]
     checks.tensor("values", values, ("B", "N", linear.shape[1])[ptr is not None :])
     x = zero_padding(cast(rows, working_dtype(linear.dtype)), lengths)
     tensors = layers.norm_arguments(norm, linear.shape[0], x)

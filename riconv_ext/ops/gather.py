@@ -16,14 +16,28 @@ def gather(values: Tensor, indices: Tensor) -> Tensor:
 
     `values` `[N, C]`, which are one cloud or a packed batch, take indices of any shape.
     """
-    if getattr(values, "ndim", 3) == 2 and isinstance(indices, Tensor):
-        return gather(values[None], indices[None]).squeeze(0)
+    if not _are_usual(values, indices):
+        if getattr(values, "ndim", 3) == 2 and isinstance(indices, Tensor):
+            return gather(values[None], indices[None]).squeeze(0)
+        _check(values, indices)
+        indices = cast(indices, torch.int64)
+    return (_gather if native.has_kernels(values) else reference.gather)(values, indices)
+
+
+def _are_usual(values: Tensor, indices: Tensor) -> bool:
+    """A quicker test than `_check`, which would be most of a small call."""
+    if type(values) is not Tensor or type(indices) is not Tensor or indices.dtype != torch.int64:
+        return False
+    shape, picks = values.shape, indices.shape
+    fits = len(shape) == 3 and len(picks) > 0 and picks[0] == shape[0]
+    return fits and values.dtype == torch.float32 and values.device == indices.device
+
+
+def _check(values: Tensor, indices: Tensor) -> None:
     checks.tensor("values", values, ("B", "N", "C"), kind="real")
     rank = indices.dim() if isinstance(indices, Tensor) else 1
     checks.tensor("indices", indices, ("B", *"*" * (rank - 1)), values, kind="integer")
     checks.same_batch("indices", indices.shape[0], values)
-    run = _gather if native.has_kernels(values) else reference.gather
-    return run(values, cast(indices, torch.int64))
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -39,8 +53,11 @@ def _backward(ctx: Any, grad_rows: Tensor) -> Tensor:
 
 @op(_backward, _setup_context)
 def _gather(values: Tensor, indices: Tensor) -> Tensor:
-    rows = native.empty(values, (*indices.shape, values.shape[2]))
-    native.launch("gather", values, values=values, indices=_flat(indices), rows=_flat(rows, -2))
+    picks = indices.shape
+    rows = flat = native.empty(values, (*picks, values.shape[2]))
+    if len(picks) != 2:
+        indices, flat = _flat(indices), _flat(rows, -2)
+    native.launch("gather", values, values=values, indices=indices, rows=flat)
     return rows
 
 

@@ -42,11 +42,12 @@ def group(
     asked, searched = search.read(
         points if queries is None else queries, points, query_lengths, lengths, query_ptr, ptr, 3
     )
-    groups = find_groups(asked, searched, k, bins, radius, axis, center, geometry, frame)
+    binning = read_binning(asked, searched, k, bins, radius, axis, center, geometry, frame)
+    groups = find_groups(asked, searched, binning, geometry)
     return Groups(*map(asked.as_given, groups)) if asked.is_flat else groups
 
 
-def find_groups(
+def read_binning(
     asked: Clouds,
     searched: Clouds,
     k: int,
@@ -56,9 +57,9 @@ def find_groups(
     center: Tensor | None,
     geometry: Geometry,
     frame: Tensor | None,
-) -> Groups:
-    """With the batch axis."""
-    queries, points = asked.points, searched.points
+) -> tuple[Any, ...]:
+    """The arguments of `_group`."""
+    points = searched.points
     k, radius = search.read_reach(k, radius, searched)
     bins = checks.count("bins", bins, 1, MAX_BINS)
     checks.choice("axis", axis, AXES)
@@ -74,25 +75,23 @@ def find_groups(
         frame = cast(searched.read_per_cloud("frame", frame, 3, 3), points.dtype)
     elif features.needs_frame:
         frame = frames_of(searched)
+    layout = asked.ptr, searched.ptr, asked.lengths, searched.lengths, searched.trees
+    return asked.points, points, center, frame, *layout, k, radius, bins, axis == "local"
+
+
+def find_groups(
+    asked: Clouds, searched: Clouds, binning: tuple[Any, ...], geometry: Geometry
+) -> Groups:
+    """With the batch axis."""
+    queries, points, center, frame, *_, k, radius, bins, local_axis = binning
     if not native.has_kernels(points):
         groups = reference.group(
-            searched.as_given(points),
-            asked.as_given(queries),
-            k=k,
-            bins=bins,
-            radius=radius,
-            axis=axis,
-            center=center,
-            geometry=geometry,
-            frame=frame,
-            **search.layout_of(asked, searched),
-        )
+            searched.as_given(points), asked.as_given(queries),
+            k=k, bins=bins, radius=radius, axis="local" if local_axis else "center", center=center,
+            geometry=geometry, frame=frame, **search.layout_of(asked, searched),
+        )  # fmt: skip
         return Groups(*(part[None] for part in groups)) if asked.is_flat else groups
-
-    layout = asked.ptr, searched.ptr, asked.lengths, searched.lengths, searched.trees
-    groups = Groups(
-        *_group(queries, points, center, frame, *layout, k, radius, bins, axis == "local")
-    )
+    groups, features = Groups(*_group(*binning)), GEOMETRIES[geometry]
     if features.derive is None:
         return groups
     neighbors = Neighbors(

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from .. import layers, native
 from ..groups import Groups
-from ..torch_internals import child
+from ..torch_internals import child, parameter
 from . import checks, ranks
 from .bin_pool import bin_pool, bin_pool_backward, check_slots, is_flat, with_batch_axis
-from .precision import cast, working_dtype
+from .precision import allows_tf32, cast, is_autocast, working_dtype
 from .registry import op, saved_tensors
 
 HIDDEN, LIFTED, _MAX_WIDTH, _MAX_SLOTS = native.cpu_kernels.lift_sizes
@@ -34,52 +34,47 @@ def lift_pool(groups: Groups, lift: nn.Module) -> Tensor:
 def pool_with_lift(groups: Groups, lift: nn.Module, values: Tensor | None) -> Tensor:
     """The same for checked groups, after the channels of `bin_pool(values, groups)`."""
     features, indices, offsets = groups
-    if not _can_fuse(lift, features):
+    if not (parts := fusable_parts(lift, *features.shape[2:], features)):
         return _pool_in_stages(groups, lift, values)
-    first, second = child(lift, "hidden"), child(lift, "output")
-    first_norm, second_norm = child(first, "norm"), child(second, "norm")
-    first_matrix, second_matrix = layers.matrix_of(first), layers.matrix_of(second)
+    first, first_norm, second, second_norm = parts
+    first_matrix, second_matrix = parameter(first, "weight"), parameter(second, "weight")
     dtype = working_dtype(first_matrix.dtype)
     x = cast(features, dtype)
     hidden = layers.norm_arguments(first_norm, HIDDEN, x)
     output = layers.norm_arguments(second_norm, LIFTED, x)
     pooled, *_ = _lift_pool(
-        x,
-        None if values is None else cast(values, dtype),
-        cast(first_matrix, dtype),
-        *hidden,
-        cast(second_matrix, dtype),
-        *output,
-        None if values is None else indices,
-        offsets,
-        first_norm.training,
-        x.is_cuda and torch.is_autocast_enabled("cuda"),
-        ranks.name_of(first_norm),
-    )
+        x, None if values is None else cast(values, dtype),
+        cast(first_matrix, dtype), *hidden, cast(second_matrix, dtype), *output,
+        None if values is None else indices, offsets,
+        first_norm.training, is_autocast(x), ranks.name_of(first_norm),
+    )  # fmt: skip
     layers.write_back(first_norm, hidden)
     layers.write_back(second_norm, output)
     return cast(pooled, first_matrix.dtype) if values is None else pooled
 
 
-def _can_fuse(lift: nn.Module, features: Tensor) -> bool:
-    if not layers.is_plain(lift, "Lift"):
-        return False
-    first, second = child(lift, "hidden"), child(lift, "output")
-    if not (layers.is_plain_dense(first) and layers.is_plain_dense(second)):
-        return False
-    _, _, k, width = features.shape
-    inner, outer = child(first, "linear"), child(second, "linear")
+def fusable_parts(lift: nn.Module, k: int, width: int, like: Tensor) -> tuple[Any, ...] | None:
+    """Each layer's linear module and norm, if a kernel may stand in for the lift."""
+    if not (layers.is_plain(lift, "Lift") and native.has_kernels(like)):
+        return None
+    first = layers.plain_parts(child(lift, "hidden"))
+    second = layers.plain_parts(child(lift, "output"))
+    if not (first and second):
+        return None
+    (inner, a), (outer, b) = first, second
     if width != inner.in_features:
         raise ValueError(f"{width} features need a Lift({width}), not a Lift({inner.in_features})")
-    a, b = child(first, "norm"), child(second, "norm")
-    return (
-        native.has_kernels(features)
-        and (k <= _MAX_SLOTS and 1 <= width <= _MAX_WIDTH)
-        and (inner.out_features, outer.out_features) == (HIDDEN, LIFTED)
-        # Behind a frozen norm, the next one's input can be too far from centred to sum in float.
-        and (a.training, a.track_running_stats) == (b.training, b.track_running_stats)
-        and ranks.name_of(a) == ranks.name_of(b)
-    )
+    fits = k <= _MAX_SLOTS and 1 <= width <= _MAX_WIDTH
+    fits = fits and inner.out_features == HIDDEN and outer.out_features == LIFTED
+    # Behind a frozen norm, the next one's input can be too far from centred to sum in float.
+    if not fits or a.training != b.training:
+        return None
+    if a.training and (a.track_running_stats, ranks.name_of(a)) != (
+        b.track_running_stats,
+        ranks.name_of(b),
+    ):
+        return None
+    return inner, a, outer, b
 
 
 def _pool_in_stages(groups: Groups, lift: nn.Module, values: Tensor | None) -> Tensor:
@@ -88,10 +83,6 @@ def _pool_in_stages(groups: Groups, lift: nn.Module, values: Tensor | None) -> T
     rows = layers.call_on_rows(lift, features.to(dtype).flatten(0, 1), offsets[..., -1].flatten())
     lifted = bin_pool(rows.unflatten(0, indices.shape[:2]), groups)
     return lifted if values is None else torch.cat([bin_pool(values, groups), lifted], 3)
-
-
-def _allows_tf32(autocast: bool) -> bool:
-    return autocast or torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -164,7 +155,7 @@ def _lift_pool(
         hidden_mean=hidden_mean, hidden_variance=hidden_variance, hidden_batches=hidden_batches,
         hidden_momentum=hidden_momentum, output_mean=output_mean, output_variance=output_variance,
         output_batches=output_batches, output_momentum=output_momentum,
-        tensor_cores=_allows_tf32(autocast), training=training, pooled=pooled,
+        tensor_cores=allows_tf32(autocast), training=training, pooled=pooled,
         lifted_argmax=lifted_argmax, **pooling,
     )  # fmt: skip
     return pooled, argmax, lifted_argmax, hidden_saved, output_saved
@@ -204,7 +195,7 @@ def _lift_pool_backward(
     native.launch(
         "lift_pool_backward", features, ranks.all_reduce(group),
         features=features, offsets=offsets, hidden_eps=hidden_eps, hidden_saved=hidden_saved,
-        output_eps=output_eps, output_saved=output_saved, tensor_cores=_allows_tf32(autocast),
+        output_eps=output_eps, output_saved=output_saved, tensor_cores=allows_tf32(autocast),
         training=training, lifted_argmax=lifted_argmax, grad_pooled=grad_pooled,
         grad_features=grad_features if needs_features else None, **parameters, **grads,
     )  # fmt: skip

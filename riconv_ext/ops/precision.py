@@ -27,3 +27,12 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 def exact_product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for geometry, out of the reach of TF32 and autocast."""
     return (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
+def is_autocast(like: Tensor) -> bool:
+    return like.is_cuda and torch.is_autocast_enabled("cuda")
+
+
+def allows_tf32(autocast: bool) -> bool:
+    """For use inside an op, which does not see its caller's autocast once it is compiled."""
+    return autocast or torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -154,15 +154,16 @@ class _Op:
                 return write_back(inputs, registered(*inputs))
             if is_watched():
                 return dispatch(*inputs)
-            dense, tracked = list(inputs), False
+            tracks, tracked = torch.is_grad_enabled(), False
             for place in tensors:
                 if (x := inputs[place]) is None:
                     continue
                 if type(x) not in _ORDINARY:
                     return dispatch(*inputs)
                 if not x.is_contiguous() and place not in mutated:
-                    dense[place] = x.contiguous()
-                tracked = tracked or x.requires_grad
-            return apply(*dense) if tracked and torch.is_grad_enabled() else function(*dense)
+                    inputs = *inputs[:place], x.contiguous(), *inputs[place + 1 :]
+                if tracks and x.requires_grad:
+                    tracks, tracked = False, True
+            return apply(*inputs) if tracked else function(*inputs)
 
         return call

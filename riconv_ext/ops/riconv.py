@@ -5,14 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..geometries import Geometry
-from ..groups import Axis
+from ..groups import Axis, Groups
 from ..padding import zero_padding
 from . import checks, search
 from .bin_pool import bin_pool
 from .clouds import Clouds
-from .group import find_groups
+from .group import find_groups, read_binning
 from .index import Index
 from .lift_pool import pool_with_lift
+from .pool_neighbors import pool_neighbors
 from .precision import cast
 
 
@@ -109,13 +110,12 @@ def convolve(
     if bias is not None:
         checks.tensor("bias", bias, (weight.shape[0],), points)
         bias = cast(bias, weight.dtype)
-    groups = find_groups(asked, searched, k, weight.shape[2], radius, axis, center, geometry, frame)
-    if lift is not None:
-        pooled = pool_with_lift(groups, lift, features)
-    elif features is None:
-        pooled = bin_pool(groups.features, groups)
-    else:
-        pooled = torch.cat([bin_pool(features, groups), bin_pool(groups.features, groups)], 3)
+    binning = read_binning(
+        asked, searched, k, weight.shape[2], radius, axis, center, geometry, frame
+    )
+    pooled = pool_neighbors(binning, geometry, lift, features)
+    if pooled is None:
+        pooled = _pool_groups(find_groups(asked, searched, binning, geometry), lift, features)
     if weight.shape[1] != pooled.shape[3]:
         channels = 0 if features is None else features.shape[2]
         source = "the geometry, since there is no lift" if lift is None else "the lift"
@@ -126,3 +126,10 @@ def convolve(
         )
     out = F.linear(cast(pooled, weight.dtype).flatten(2), weight.mT.flatten(1), bias)
     return zero_padding(out, asked.lengths)
+
+
+def _pool_groups(groups: Groups, lift: nn.Module | None, features: Tensor | None) -> Tensor:
+    if lift is not None:
+        return pool_with_lift(groups, lift, features)
+    own = bin_pool(groups.features, groups)
+    return own if features is None else torch.cat([bin_pool(features, groups), own], 3)

@@ -32,6 +32,33 @@ def test_matches_reference(device, dtype, axis, lifted, channels):
     )
 
 
+@pytest.mark.parametrize(
+    ("size", "k", "bins", "channels", "options"),
+    [
+        (60, 16, 3, 0, {}),
+        (60, 33, 1, 5, dict(axis="local")),
+        (300, 64, 4, 8, dict(geometry="principal")),
+        (300, 130, 2, 4, {}),
+        (60, 9, 2, 3, dict(radius=0.2)),
+        (2500, 20, 2, 4, {}),
+    ],
+)
+def test_without_gradients_it_is_the_same(device, dtype, size, k, bins, channels, options):
+    lengths, asked = torch.tensor([size, 9, 0]), torch.tensor([5, 11, 2])
+    points = with_nan_padding(surface(3, size, dtype), lengths)
+    features = torch.randn(3, size, channels, dtype=dtype) if channels else None
+    lift = scrambled(rx.nn.Lift(12 if "geometry" in options else 4)).to(dtype).eval()
+    inputs = (
+        points,
+        features,
+        surface(3, 11, dtype),
+        torch.randn(6, channels + 64, bins, dtype=dtype),
+    )
+    options = dict(options, k=k, lift=lift, lengths=lengths, query_lengths=asked)
+    with torch.no_grad():
+        assert_matches_reference("riconv", device, *inputs, tolerance=2e-4, **options)
+
+
 def test_weight_is_laid_out_like_conv1d(fast_device):
     points = surface(2, 30).to(fast_device)
     features = torch.randn(2, 30, 5).double().to(fast_device)

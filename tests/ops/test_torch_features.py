@@ -41,7 +41,7 @@ def test_opcheck_on_every_registered_op(fast_device):
     calls = recorded_calls(fast_device)
     assert sorted(calls) == registered_ops()
     for op, args in calls.values():
-        wants_grad = not any(word in op.name() for word in ("backward", "sample"))
+        wants_grad = not any(word in op.name() for word in ("backward", "sample", "pool_neighbors"))
         args = [
             x.detach()
             .clone()
