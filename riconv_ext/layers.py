@@ -28,22 +28,32 @@ def fusable(layer: Layer) -> Layer:
     return layer
 
 
+def _kind_of(module: Any) -> str | None:
+    return _KINDS.get(type(module)) or _KINDS.get(type_before_parametrizations(module))
+
+
 def is_plain(module: nn.Module, kind: str) -> bool:
-    found = _KINDS.get(type(module)) or _KINDS.get(type_before_parametrizations(module))
-    return found == kind and not is_intercepted(module)
+    return _kind_of(module) == kind and not is_intercepted(module)
 
 
 def is_plain_norm(norm: Any) -> bool:
-    return is_plain(norm, "Norm") and norm.affine and buffer(norm, "running_mean") is not None
+    return _is_usual_norm(norm) and not is_intercepted(norm)
+
+
+def _is_usual_norm(norm: Any) -> bool:
+    return _kind_of(norm) == "Norm" and norm.affine and buffer(norm, "running_mean") is not None
 
 
 def plain_parts(layer: nn.Module) -> tuple[Any, Any] | None:
     """The linear layer and the norm of a `Dense`, if a kernel may stand in for all three."""
-    if not is_plain(layer, "Dense"):
+    if _kind_of(layer) != "Dense":
         return None
     linear, norm = child(layer, "linear"), child(layer, "norm")
-    has_no_bias = is_plain(linear, "Linear") and parameter(linear, "bias") is None
-    return (linear, norm) if has_no_bias and is_plain_norm(norm) else None
+    if _kind_of(linear) != "Linear" or parameter(linear, "bias") is not None:
+        return None
+    return (
+        (linear, norm) if _is_usual_norm(norm) and not is_intercepted(layer, linear, norm) else None
+    )
 
 
 def call_on_rows(module: nn.Module, rows: Tensor, lengths: Tensor | None) -> Tensor:

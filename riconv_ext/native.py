@@ -58,7 +58,12 @@ def has_kernels(tensor: Tensor) -> bool:
 
 def empty(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
     """An output that may be large. In small pages, faulting it in can cost more than the kernel."""
-    out = like.new_empty(size=shape) if dtype is None else like.new_empty(size=shape, dtype=dtype)
+    # torch parses loose sizes faster than a tuple.
+    out = (
+        like.new_empty(*shape)
+        if shape and dtype is None
+        else like.new_empty(size=shape, dtype=dtype)
+    )
     if type(out) is Tensor and out.nbytes >= _LARGE_BYTES and out.is_cpu:
         cpu_kernels.prefer_huge_pages(out.data_ptr(), out.nbytes)
     return out

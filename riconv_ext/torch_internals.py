@@ -38,15 +38,17 @@ def assert_on_device(condition: Tensor, message: str) -> None:
     torch._assert_async(condition, message)
 
 
+_modes, _is_transformed = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._are_functorch_transforms_active,
+)
+_is_traced, _is_profiled = torch._C._is_tracing, torch.autograd._profiler_enabled
+
+
 def is_watched() -> bool:
     """Whether a mode, a transform, a tracer or the profiler expects to see each op."""
-    return (
-        torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd._profiler_enabled()
-        or forward_ad._current_level >= 0
-    )
+    is_dual = forward_ad._current_level >= 0
+    return is_dual or _modes() > 0 or _is_transformed() or _is_traced() or _is_profiled()
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
@@ -54,19 +56,23 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
 
 
-def is_intercepted(module: nn.Module) -> bool:
-    """Whether calling the module does more than its class's `forward`."""
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or every_module._global_forward_hooks
-        or every_module._global_forward_pre_hooks
-        or every_module._global_backward_hooks
-        or every_module._global_backward_pre_hooks
-        or "forward" in module.__dict__
-    )
+_GLOBAL_HOOKS = (
+    every_module._global_forward_hooks,
+    every_module._global_forward_pre_hooks,
+    every_module._global_backward_hooks,
+    every_module._global_backward_pre_hooks,
+)
+
+
+def is_intercepted(*modules: nn.Module) -> bool:
+    """Whether calling any of the modules does more than its class's `forward`."""
+    for module in modules:
+        own = module.__dict__
+        if own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own:
+            return True
+        if own["_backward_hooks"] or own["_backward_pre_hooks"]:
+            return True
+    return any(_GLOBAL_HOOKS)
 
 
 def child(module: nn.Module, name: str) -> Any:

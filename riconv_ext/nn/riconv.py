@@ -67,12 +67,12 @@ class RIConv(nn.Module):
     ) -> Tensor:
         """`[B, N, 3]`, `[B, N, in_channels]` and `[B, M, 3]` to `[B, M, out_channels]`."""
         asked, searched = read_clouds(points, queries, lengths, query_lengths, ptr, query_ptr)
-        if features is not None:
-            checks.tensor("features", features, ("B", "N", self.in_channels)[searched.is_flat :])
-        elif self.in_channels:
+        if features is None and self.in_channels:
             raise ValueError(
                 f"this layer takes features of shape [B, N, {self.in_channels}], not None"
             )
+        if features is not None:
+            features = searched.read_rows("features", features, self.in_channels)
         weight, lift = parameter(self, "weight"), child(self, "lift")
         options = self.k, self.radius, self.axis, center, self.geometry, frame
         out = convolve(asked, searched, features, weight, None, lift, *options)

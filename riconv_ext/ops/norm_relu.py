@@ -33,8 +33,11 @@ def norm_relu(
         return reference.norm_relu(values, norm, lengths=lengths)
     wide = widen(values)
     tensors = layers.norm_arguments(norm, channels, wide)
-    out, _ = _norm_relu(wide, *tensors, lengths, norm.training, ranks.name_of(norm))
-    layers.write_back(norm, tensors)
+    if norm.training:
+        out, _ = _norm_relu(wide, *tensors, lengths, True, ranks.name_of(norm))
+        layers.write_back(norm, tensors)
+    else:
+        out, _ = _norm_relu(wide, *tensors, lengths, False, "")
     return cast(out, values.dtype)
 
 

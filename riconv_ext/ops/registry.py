@@ -118,6 +118,7 @@ class _Op:
         """The function that picks a route for each call."""
         function, registered, tensors = self.function, self.registered, self.tensors
         mutated, count = self.mutated, self.outputs
+        is_compiling, is_grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
 
         def forward(ctx: Any, *inputs: Any) -> Any:
             output = function(*inputs)
@@ -150,11 +151,11 @@ class _Op:
             return write_back(inputs, route(*inputs))
 
         def call(*inputs: Any) -> Any:
-            if torch.compiler.is_compiling():
+            if is_compiling():
                 return write_back(inputs, registered(*inputs))
             if is_watched():
                 return dispatch(*inputs)
-            tracks, tracked = torch.is_grad_enabled(), False
+            tracks, tracked = is_grad_enabled(), False
             for place in tensors:
                 if (x := inputs[place]) is None:
                     continue

@@ -62,6 +62,8 @@ def riconv(
         `[B, M, C_out]` in the weight's dtype, and 0 for padded queries.
     """
     asked, searched = read_clouds(points, queries, lengths, query_lengths, ptr, query_ptr)
+    if features is not None:
+        features = searched.read_rows("features", features, "C_in")
     options = k, radius, axis, center, geometry, frame
     return asked.as_given(convolve(asked, searched, features, weight, bias, lift, *options))
 
@@ -102,10 +104,8 @@ def convolve(
     geometry: Geometry,
     frame: Tensor | None,
 ) -> Tensor:
-    """`riconv`, with the batch axis."""
+    """`riconv`, with the batch axis, for checked features."""
     points = searched.points
-    if features is not None:
-        features = searched.read_rows("features", features, "C_in")
     checks.tensor("weight", weight, ("C_out", "C_in + L", "bins"), points)
     if bias is not None:
         checks.tensor("bias", bias, (weight.shape[0],), points)

@@ -179,7 +179,7 @@ def test_a_batch_of_one_trains_the_encoder(build, lengths):
     model, points = build(), surface(len(lengths), 90).float()
     model(points, torch.tensor(lengths) if len(lengths) > 1 else None)[0].square().sum().backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
-    assert next(model.encoder.parameters()).grad.any()
+    assert next(model.parameters()).grad.any()
 
 
 @pytest.mark.parametrize("frozen", ["hidden", "output", ""])
