@@ -18,23 +18,29 @@ from torch.utils.flop_counter import flop_registry
 _DISTANCE = 8  # operations
 
 
-def _lift(x, hidden, output, *_):
-    return 2 * x.shape[:3].numel() * (hidden.numel() + output.numel())
+def _search(given):
+    return _DISTANCE * given["queries"].shape[:2].numel() * given["k"]
 
 
-def _folding(shares, grid, w1, w2, *_):
-    return 2 * grid.shape[:2].numel() * w2.numel()
+def _lift(given, rows):
+    return 2 * rows * (given["hidden_linear"].numel() + given["output_linear"].numel())
 
 
+def _folding(given):
+    return 2 * given["grid"].shape[:2].numel() * given["w2"].numel()
+
+
+# Each takes the op's arguments by name.
 _OPERATIONS = {
-    "farthest_point_sample": lambda points, *_: _DISTANCE * points.numel() // 3,
-    "knn": lambda queries, *rest: _DISTANCE * queries.numel() // 3 * rest[-1],
-    "group": lambda queries, *rest: _DISTANCE * queries.numel() // 3 * rest[-3],
-    "chamfer_distance": lambda a, b, *_: _DISTANCE * (a.numel() + b.numel()) // 3,
-    "lift_pool": _lift,
-    "dense_max": lambda x, folded, _: 2 * x.numel() * len(folded),
+    "farthest_point_sample": lambda given: _DISTANCE * given["points"].shape[:2].numel(),
+    "knn": _search,
+    "group": _search,
+    "chamfer_distance": lambda given: _DISTANCE * (given["a"].numel() + given["b"].numel()) // 3,
+    "lift_pool": lambda given: _lift(given, given["features"].shape[:3].numel()),
+    "pool_neighbors": lambda given: _search(given) + _lift(given, _search(given) // _DISTANCE),
+    "dense_max": lambda given: 2 * given["x"].numel() * len(given["linear"]),
     "folding": _folding,
-    "folding_backward": lambda *inputs: 2 * _folding(*inputs),
+    "folding_backward": lambda given: 2 * _folding(given),
 }
 
 
@@ -57,7 +63,8 @@ class _Work(TorchDispatchMode):
                 self.inputs[memory] = min(x.nbytes, x.untyped_storage().nbytes())
         self.made |= {x.untyped_storage().data_ptr() for x in _tensors(out)}
         if op.namespace == "riconv_ext" and name in _OPERATIONS:
-            self.operations[args[0].dtype] += _OPERATIONS[name](*args)
+            given = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
+            self.operations[args[0].dtype] += _OPERATIONS[name](given)
         elif op.overloadpacket in flop_registry:
             self.operations[out.dtype] += flop_registry[op.overloadpacket](*args, out_val=out)
         return out

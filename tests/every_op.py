@@ -57,7 +57,15 @@ def recorded_calls(device):
     class Record(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args, kwargs=None):
             if op.namespace == "riconv_ext":
-                copies = [x.detach().clone() if torch.is_tensor(x) else x for x in args]
+                is_forward = (
+                    "backward" not in op.name() and op.name() != "riconv_ext::pool_neighbors"
+                )
+                copies = [
+                    x.detach().clone().requires_grad_(is_forward and x.requires_grad)
+                    if torch.is_tensor(x)
+                    else x
+                    for x in args
+                ]
                 calls[op.name().split("::")[1]] = op, copies
             return op(*args, **(kwargs or {}))
 

@@ -128,7 +128,8 @@ def _shuffled(points: Tensor, lengths: Tensor | None) -> Tensor:
 
 def _distinct(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
     """The index of one copy of each point, in the order of a hash of its bits, and how many."""
-    words = (points.detach() + 0.0).contiguous().view(torch.int32).long()  # the sum turns -0 to 0
+    values = (points.detach() + 0.0).contiguous()  # the sum makes -0 into 0
+    words = torch.view_copy(values, torch.int32).long()  # torch.jit cannot trace a view's dtype
     keys, *rest = words.unbind(2)
     for word in rest:
         keys = word.add(keys, alpha=_HASH_FACTOR)

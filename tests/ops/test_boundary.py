@@ -19,7 +19,7 @@ def changed_calls(name, change):
     """Each tensor's name, and the op's call with that tensor changed in each way."""
     op, args = calls()[name]
     for place, (value, declared) in enumerate(zip(args, op._schema.arguments, strict=False)):
-        for wrong in change(value) if torch.is_tensor(value) else ():
+        for wrong in change(value.detach()) if torch.is_tensor(value) else ():
             yield declared.name, functools.partial(op, *args[:place], wrong, *args[place + 1 :])
 
 

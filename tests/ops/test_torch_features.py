@@ -33,23 +33,10 @@ def gradient(model, out):
     )
 
 
-def is_running(name):
-    return name.endswith(("mean", "variance"))
-
-
 def test_opcheck_on_every_registered_op(fast_device):
     calls = recorded_calls(fast_device)
     assert sorted(calls) == registered_ops()
     for op, args in calls.values():
-        wants_grad = not any(word in op.name() for word in ("backward", "sample", "pool_neighbors"))
-        args = [
-            x.detach()
-            .clone()
-            .requires_grad_(wants_grad and x.is_floating_point() and not is_running(name))
-            if torch.is_tensor(x)
-            else x
-            for x, name in zip(args, (each.name for each in op._schema.arguments), strict=True)
-        ]
         torch.library.opcheck(op, args)
 
 
