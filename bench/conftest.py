@@ -32,8 +32,8 @@ def data(request):
 
 
 @pytest.fixture
-def race(benchmark, data):
-    """race(section, case, contender, function, target) times it and returns its output."""
+def measure(benchmark, data):
+    """measure(section, case, contender, function, target) times it and returns its output."""
 
     def run(section, case, contender, function, target=None):
         if data.device.type == "cuda":

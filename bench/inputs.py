@@ -53,13 +53,13 @@ class Inputs:
             path = Path(self.scan_files[number])
             name, points = path.stem, rx.load_points(path).float()[None]
         else:  # 64 beams that meet the ground or a wavy wall
-            turn, tilt = torch.meshgrid(
+            azimuth, elevation = torch.meshgrid(
                 torch.linspace(0, 6.28, 1800), torch.linspace(-0.43, 0.03, 64), indexing="xy"
             )
-            reach = torch.minimum(1.7 / (-tilt).clamp(min=1e-3), 25 + 15 * (5 * turn).sin())
-            points = torch.stack([reach * turn.cos(), reach * turn.sin(), reach * tilt], -1).view(
-                1, -1, 3
-            )
+            reach = torch.minimum(1.7 / (-elevation).clamp(min=1e-3), 25 + 15 * (5 * azimuth).sin())
+            points = torch.stack(
+                [reach * azimuth.cos(), reach * azimuth.sin(), reach * elevation], -1
+            ).view(1, -1, 3)
             name, points = "generated frame", _jittered(points, 0.01)
         if times > 1:
             spacing = rx.knn(points, points, 4)[0][..., 3:].sqrt()

@@ -29,7 +29,7 @@ class Result(NamedTuple):
     target: float | None
 
 
-class Race(NamedTuple):
+class Comparison(NamedTuple):
     ours: Result
     peer: Result  # the fastest
 
@@ -51,12 +51,12 @@ def _ms(seconds):
     return f"{1000 * seconds:,.0f}" if seconds >= 0.1 else f"{1000 * seconds:.3g}"
 
 
-def _races(results):
+def _comparisons(results):
     for case in dict.fromkeys(result.case for result in results):
         ours = [r for r in results if r.case == case and r.contender == "ours"]
         peers = [r for r in results if r.case == case and r.contender != "ours"]
         if ours and peers:
-            yield Race(ours[0], min(peers, key=lambda result: result.seconds))
+            yield Comparison(ours[0], min(peers, key=lambda result: result.seconds))
 
 
 def _markdown(header, rows):
@@ -68,25 +68,25 @@ _TIMES = "Case", "Ours, ms", "Fastest peer", "Its ms", "Ratio"
 
 def _with_targets(results):
     rows = []
-    for race in _races(results):
-        target = race.ours.target
-        verdict = "" if target is None else f"{target}x{', missed' * (race.ratio < target)}"
-        memory = " / ".join("-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in race)
-        rows.append([*race.times(), verdict, memory])
+    for pair in _comparisons(results):
+        target = pair.ours.target
+        verdict = "" if target is None else f"{target}x{', missed' * (pair.ratio < target)}"
+        memory = " / ".join("-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in pair)
+        rows.append([*pair.times(), verdict, memory])
     return _markdown([*_TIMES, "Target", "Peak MiB, ours / its"], rows)
 
 
 def _worst_first(results):
     rows = []
-    for race in sorted(_races(results), key=lambda race: race.ratio):
-        over = race.ours.seconds / race.ours.floor
-        holds = race.ratio >= race.ours.target or over <= _NEAR_FLOOR
-        rows.append([*race.times(), _ms(race.ours.floor), f"{over:.1f}", "yes" if holds else "no"])
+    for pair in sorted(_comparisons(results), key=lambda pair: pair.ratio):
+        over = pair.ours.seconds / pair.ours.floor
+        holds = pair.ratio >= pair.ours.target or over <= _NEAR_FLOOR
+        rows.append([*pair.times(), _ms(pair.ours.floor), f"{over:.1f}", "yes" if holds else "no"])
     return _markdown([*_TIMES, "Floor, ms", "Ours / floor", "Holds"], rows)
 
 
 def _beside_a_library(results):
-    rows = [[*race.times()[:4], f"{1 / race.ratio:.2f}"] for race in _races(results)]
+    rows = [[*pair.times()[:4], f"{1 / pair.ratio:.2f}"] for pair in _comparisons(results)]
     return _markdown(["Case", "Ours, ms", "Floor", "Its ms", "Ours / floor"], rows)
 
 
@@ -104,7 +104,9 @@ _LAYOUTS = {
     "survey": _worst_first,
     "files": _beside_a_library,
     "starts": _beside_a_library,
-    "scaling": lambda results: _grid("N", [(r.ours.case, r.times()[4]) for r in _races(results)]),
+    "scaling": lambda results: _grid(
+        "N", [(r.ours.case, r.times()[4]) for r in _comparisons(results)]
+    ),
     "interfaces": lambda results: _grid("ms", [(r.case, _ms(r.seconds)) for r in results]),
 }
 

@@ -83,17 +83,17 @@ CLOUDS = {
 
 @pytest.mark.parametrize("name", CLOUDS)
 @pytest.mark.parametrize("size", [100_000, pytest.param(10_000_000, marks=pytest.mark.huge)])
-def test_clouds(race, data, tmp_path, contender, name, size):
+def test_clouds(measure, data, tmp_path, contender, name, size):
     (library, read, write), points = CLOUDS[name], 10 * data.floor(size)[0].cpu().numpy()
     write(tmp_path / name, points)
     contender, read = ("ours", rx.load_points) if contender == "ours" else (library, read)
-    found = race("files", f"{name}, {size:,} points", contender, partial(read, tmp_path / name))
+    found = measure("files", f"{name}, {size:,} points", contender, partial(read, tmp_path / name))
     (tmp_path / name).unlink()
     assert np.allclose(found, points, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["mesh.off", "mesh.obj", "text.ply", "binary.ply", "binary.stl"])
-def test_meshes(race, tmp_path, contender, name):
+def test_meshes(measure, tmp_path, contender, name):
     path, options = tmp_path / name, dict(encoding="ascii") if name == "text.ply" else {}
     trimesh.creation.icosphere(6).export(path, **options)
 
@@ -102,5 +102,5 @@ def test_meshes(race, tmp_path, contender, name):
 
     read = partial(rx.load_points, path, 1024) if contender == "ours" else by_trimesh
     contender = "ours" if contender == "ours" else "trimesh"
-    found = race("files", f"{name}, 81,920 faces to 1,024 points", contender, read)
+    found = measure("files", f"{name}, 81,920 faces to 1,024 points", contender, read)
     assert np.allclose(np.linalg.norm(found, axis=1), 1, atol=1e-3)

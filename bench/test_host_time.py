@@ -11,7 +11,7 @@ TARGET = 1 / 4  # at most four times torch's three layers
 
 @pytest.mark.parametrize("contender", ["ours", "Linear, BatchNorm1d, ReLU"])
 @pytest.mark.parametrize("mode", ["training", "inference"])
-def test_a_layer_on_two_clouds_of_eight_points(race, data, mode, contender):
+def test_a_layer_on_two_clouds_of_eight_points(measure, data, mode, contender):
     points, features = torch.rand(2, 2, 8, 3, device=data.device)
     if contender == "ours":
         layer, inputs = rx.nn.RIConv(3, 8, 4, 2), (points, features)
@@ -28,5 +28,5 @@ def test_a_layer_on_two_clouds_of_eight_points(race, data, mode, contender):
         return out
 
     with torch.set_grad_enabled(layer.training):
-        out = race("host", f"nn.RIConv, {mode}, 100 calls", contender, run, TARGET)
+        out = measure("host", f"nn.RIConv, {mode}, 100 calls", contender, run, TARGET)
     assert out.shape[-1] == 8 and (out >= 0).all()

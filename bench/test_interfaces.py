@@ -5,8 +5,8 @@ So small a call is mostly Python, which is what the interfaces differ in.
 
 from functools import partial
 
+import compare
 import pytest
-import races
 import torch
 
 import riconv_ext as rx
@@ -52,7 +52,7 @@ def captured(function):
 @pytest.mark.parametrize("interface", ["eager", "compiled", "graph"])
 @pytest.mark.parametrize("gradient", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize("name", FEATURES)
-def test_interface(race, data, name, gradient, interface):
+def test_interface(measure, data, name, gradient, interface):
     if (gradient and name in _NO_GRADIENT) or (interface == "graph" and data.device.type != "cuda"):
         pytest.skip("there is no such call")
     module, function = FEATURES[name]()
@@ -63,8 +63,10 @@ def test_interface(race, data, name, gradient, interface):
         torch.compile(function, fullgraph=True) if interface == "compiled" else function, points
     )
     with torch.set_grad_enabled(gradient):
-        call = races.with_gradients(call, *leaves) if gradient else call
+        call = compare.with_gradients(call, *leaves) if gradient else call
         case = f"{name}@{interface}{', with gradient' * gradient}"
-        found = race("interfaces", case, "ours", captured(call) if interface == "graph" else call)
+        found = measure(
+            "interfaces", case, "ours", captured(call) if interface == "graph" else call
+        )
         got, want = (found[0] if gradient else found).double(), function(points).double()
     assert (got - want).norm() <= 0.02 * want.norm()

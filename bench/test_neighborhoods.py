@@ -6,7 +6,7 @@ import numpy as np
 import peers
 import pytest
 import torch
-from races import pick_target
+from compare import pick_target
 
 import riconv_ext as rx
 
@@ -42,7 +42,7 @@ def packed(points):
 
 
 @pytest.mark.parametrize("contender", ["ours", "scipy"])
-def test_radius_search(race, data, contender, clouds):
+def test_radius_search(measure, data, contender, clouds):
     name, points = clouds
     radius, (flat, ptr) = typical_radius(points, 16), packed(points)
 
@@ -58,13 +58,13 @@ def test_radius_search(race, data, contender, clouds):
 
     function = ours if contender == "ours" else peers.fastest(scipy(1), scipy(THREADS))
     case = f"radius search {name}, about 16 in a ball"
-    found = race(SECTION, case, contender, function, pick_target(data, 3, None))
+    found = measure(SECTION, case, contender, function, pick_target(data, 3, None))
     count = len(found[1]) if contender == "ours" else sum(map(len, itertools.chain(*found)))
     assert count == pytest.approx(len(ours()[1]), rel=1e-3)
 
 
 @pytest.mark.parametrize("contender", ["ours", "torch"])
-def test_ball_query(race, data, contender, clouds):
+def test_ball_query(measure, data, contender, clouds):
     name, points = clouds
     size, k = points.shape[1], 32
     queries = rx.gather(points, rx.farthest_point_sample(points, 512))
@@ -80,13 +80,13 @@ def test_ball_query(race, data, contender, clouds):
 
     function = ours if contender == "ours" else peers.without_tf32(plain)
     case = f"ball query 512 in {name}, k {k}"
-    found = race(SECTION, case, contender, function, pick_target(data, 5, None))
+    found = measure(SECTION, case, contender, function, pick_target(data, 5, None))
     assert (found % (size + 1) == ours() % (size + 1)).float().mean() > 0.98
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree"])
 @pytest.mark.parametrize(("count", "k"), [(100, 16), (10_000, 1)])
-def test_built_index(race, data, contender, scan, count, k):
+def test_built_index(measure, data, contender, scan, count, k):
     name, (points,) = scan
     order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
     queries = points[order[:count]] + typical_radius(points[None], 4)
@@ -97,12 +97,12 @@ def test_built_index(race, data, contender, scan, count, k):
         tree, array = peers.need("pykdtree.kdtree", points).KDTree(points.numpy()), queries.numpy()
         function = lambda: tree.query(array, k, sqr_dists=True)  # noqa: E731
     case = f"{count:,} queries in an index of {name}, k {k}"
-    found = race(SECTION, case, contender, function, pick_target(data, 2, None))[0]
+    found = measure(SECTION, case, contender, function, pick_target(data, 2, None))[0]
     assert found.mean().item() == pytest.approx(rx.knn(queries, points, k)[0].mean().item(), 1e-4)
 
 
 @pytest.mark.parametrize("contender", ["ours", "small_gicp"])
-def test_voxels(race, data, contender, clouds):
+def test_voxels(measure, data, contender, clouds):
     name, points = clouds
     size, (flat, ptr) = typical_radius(points, 16), packed(points)
 
@@ -115,13 +115,13 @@ def test_voxels(race, data, contender, clouds):
         return lambda: [library.voxelgrid_sampling(cloud, size, threads) for cloud in ready]
 
     function = ours if contender == "ours" else peers.fastest(theirs(1), theirs(THREADS))
-    found = race(SECTION, f"voxels {name}", contender, function, pick_target(data, 2, None))
+    found = measure(SECTION, f"voxels {name}", contender, function, pick_target(data, 2, None))
     count = len(found) if contender == "ours" else sum(cloud.size() for cloud in found)
     assert count == pytest.approx(len(ours()), rel=0.02)
 
 
 @pytest.mark.parametrize("contender", ["ours", "small_gicp"])
-def test_normals(race, data, contender, clouds):
+def test_normals(measure, data, contender, clouds):
     name, points = clouds
 
     def ours():
@@ -139,7 +139,9 @@ def test_normals(race, data, contender, clouds):
         return run
 
     function = ours if contender == "ours" else peers.fastest(theirs(1), theirs(THREADS))
-    found = race(SECTION, f"normals {name}, k 20", contender, function, pick_target(data, 3, None))
+    found = measure(
+        SECTION, f"normals {name}, k 20", contender, function, pick_target(data, 3, None)
+    )
     if contender != "ours":
         found = torch.from_numpy(np.stack([cloud.normals()[:, :3] for cloud in found]))
     assert ((found * ours()).sum(2).abs() > 0.999).float().mean() > 0.95
@@ -147,7 +149,7 @@ def test_normals(race, data, contender, clouds):
 
 @pytest.mark.parametrize("contender", ["ours", "faiss", "torch"])
 @pytest.mark.parametrize(("batch", "size"), [(32, 1024), (1, 16384)])
-def test_features(race, data, contender, batch, size):
+def test_features(measure, data, contender, batch, size):
     """The features are a random network's, of real shapes."""
     torch.manual_seed(0)
     network = torch.nn.Sequential(rx.nn.Dense(3, 64), rx.nn.Dense(64, 64)).to(data.device)
@@ -168,14 +170,14 @@ def test_features(race, data, contender, batch, size):
 
     function = {"ours": ours, "torch": peers.without_tf32(plain)}.get(contender) or faiss()
     case = f"knn {batch} x {size:,} in itself, 64 dimensions, k {k}"
-    found = race(SECTION, case, contender, function, pick_target(data, 2, None))
+    found = measure(SECTION, case, contender, function, pick_target(data, 2, None))
     indices = torch.from_numpy(np.stack(found)) if contender == "faiss" else found[1]
     assert (indices == ours()[1]).float().mean() > 0.95
 
 
 @pytest.mark.parametrize("contender", ["ours", "ours, padded evenly"])
 @pytest.mark.parametrize("op", ["knn", "sample", "Chamfer"])
-def test_packed_batch(race, data, contender, op):
+def test_packed_batch(measure, data, contender, op):
     """Clouds of 768 and 1,280 points, against as many points in clouds of 1,024."""
     points, other = data.shapes(32, 1024), data.shapes(32, 1024, skip=32)
     ptr = None
@@ -193,4 +195,4 @@ def test_packed_batch(race, data, contender, op):
         "sample": lambda: rx.farthest_point_sample(points, 256, ptr=ptr),
         "Chamfer": lambda: rx.chamfer_distance(points, other, a_ptr=ptr, b_ptr=ptr),
     }[op]
-    race(SECTION, f"packed {op}, 32 clouds of about 1,024", contender, function, 0.9)
+    measure(SECTION, f"packed {op}, 32 clouds of about 1,024", contender, function, 0.9)

@@ -1,9 +1,9 @@
 """One cloud, at each power of four from 256 points to 4 million."""
 
+import compare
 import peers
 import plain
 import pytest
-import races
 import torch
 
 import riconv_ext as rx
@@ -12,9 +12,9 @@ pytestmark = pytest.mark.parametrize("size", [4**power for power in range(4, 12)
 
 
 @pytest.mark.parametrize("contender", ["ours", "fpsample", "torch-fps", "PyTorch3D"])
-def test_sample(race, data, contender, size):
-    races.sample(
-        race,
+def test_sample(measure, data, contender, size):
+    compare.sample(
+        measure,
         "scaling",
         f"sample to N / 4, at most 4,096@{size}",
         contender,
@@ -24,15 +24,15 @@ def test_sample(race, data, contender, size):
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "scipy", "PyTorch3D", "torch"])
-def test_knn(race, data, contender, size):
+def test_knn(measure, data, contender, size):
     points = data.floor(size)
-    races.knn(race, "scaling", f"knn in itself, k 16@{size}", contender, points, points, 16)
+    compare.knn(measure, "scaling", f"knn in itself, k 16@{size}", contender, points, points, 16)
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "scipy", "PyTorch3D", "torch"])
-def test_chamfer(race, data, contender, size):
-    races.chamfer(
-        race,
+def test_chamfer(measure, data, contender, size):
+    compare.chamfer(
+        measure,
         "scaling",
         f"Chamfer@{size}",
         contender,
@@ -44,7 +44,7 @@ def test_chamfer(race, data, contender, size):
 
 @pytest.mark.parametrize("contender", ["ours", "torch and pykdtree"])
 @torch.no_grad()
-def test_riconv(race, data, contender, size):
+def test_riconv(measure, data, contender, size):
     points, layer = data.floor(size), rx.nn.RIConv(0, 64, 16, 2).to(data.device).eval()
     queries = points[:, : size // 16].contiguous()
 
@@ -53,7 +53,7 @@ def test_riconv(race, data, contender, size):
         return plain.riconv(layer, points, None, queries, found, points.mean(1))
 
     search = None if contender == "ours" else peers.knn_pykdtree(queries, points, 16)
-    out = race(
+    out = measure(
         "scaling",
         f"RIConv at N / 16 queries@{size}",
         contender,

@@ -42,11 +42,11 @@ def first_result(arguments, wanted, folder):
 
 @pytest.mark.parametrize("contender", ["ours", "floor"])
 @pytest.mark.parametrize("case", CASES)
-def test_start(race, data, tmp_path, contender, case):
+def test_start(measure, data, tmp_path, contender, case):
     facts = dict(points=1024, classes=["one", "other"], up="y")
     rx.save_checkpoint(tmp_path / "model.pt", rx.models.Classifier(2), **facts)
     np.save(tmp_path / "shape.npy", data.shapes(1, 1024)[0].cpu())
     arguments, wanted, floor = CASES[case]
     if contender == "floor":
         arguments, wanted, contender = ["-c", f"{FLOORS[floor]}; print('ready')"], "ready", floor
-    assert race("starts", case, contender, lambda: first_result(arguments, wanted, tmp_path))
+    assert measure("starts", case, contender, lambda: first_result(arguments, wanted, tmp_path))

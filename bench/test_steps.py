@@ -6,10 +6,10 @@ import plain
 import pytest
 import torch
 import torch.nn.functional as F
+from compare import pick_target
 from pipeline.recipes import Recipe
 from pipeline.shapes import Split
 from pipeline.step import Step
-from races import pick_target
 
 import riconv_ext as rx
 
@@ -20,7 +20,7 @@ pytestmark = [
 
 
 @pytest.fixture
-def race_step(race, data, contender, graph):
+def measure_step(measure, data, contender, graph):
     if graph and data.device.type != "cuda":
         pytest.skip("needs a GPU")
     torch.compiler.reset()
@@ -31,7 +31,7 @@ def race_step(race, data, contender, graph):
         if graph:
             step.prepare(len(rows))
         target = pick_target(data, targets[0], targets[1 + graph])
-        race("steps", case + " in a graph" * graph, contender, lambda: step(rows, 1e-3), target)
+        measure("steps", case + " in a graph" * graph, contender, lambda: step(rows, 1e-3), target)
         assert step.total_loss.isfinite()
 
     return run
@@ -45,7 +45,7 @@ def compiled_if_asked(function, contender):
     ("name", "batch", "size", "targets"),
     [("Classifier", 32, 1024, (6, 3, 5)), ("Segmenter", 16, 2048, (5, None, 5))],
 )
-def test_riconv_networks(race_step, data, contender, name, batch, size, targets):
+def test_riconv_networks(measure_step, data, contender, name, batch, size, targets):
     points = data.shapes_from_farthest(batch, size)
     model = getattr(rx.models, name)(40, points=None).to(data.device)
     labels = torch.randint(40, (batch, 64 if name == "Classifier" else size), device=data.device)
@@ -66,10 +66,10 @@ def test_riconv_networks(race_step, data, contender, name, batch, size, targets)
     def loss(model, shapes):
         return F.cross_entropy(forward().flatten(0, 1), shapes.labels.flatten())
 
-    race_step(f"{name} step {batch} x {size:,}", model, loss, Split(points, labels), targets)
+    measure_step(f"{name} step {batch} x {size:,}", model, loss, Split(points, labels), targets)
 
 
-def test_embeddings_papers_model(race_step, data, contender):
+def test_embeddings_papers_model(measure_step, data, contender):
     points, model = (
         data.shapes(32, 1024),
         rx.models.Autoencoder("paper", copies=3, points=None).to(data.device),
@@ -89,7 +89,7 @@ def test_embeddings_papers_model(race_step, data, contender):
             return rx.chamfer_distance(model(shapes.points), shapes.points)
         return theirs(model, shapes.points, 2 * torch.pi * torch.rand(32, 3, device=data.device))
 
-    race_step(
+    measure_step(
         "embeddings paper's step 32 x 1,024",
         model,
         loss,

@@ -3,12 +3,12 @@
 import copy
 from functools import partial
 
+import compare
 import peers
 import plain
 import pytest
-import races
 import torch
-from races import SURVEY_TARGET as TARGET
+from compare import SURVEY_TARGET as TARGET
 
 import riconv_ext as rx
 
@@ -35,7 +35,7 @@ F32, F64 = torch.float32, torch.float64
         (5, 900, 225, 48, 27, 3, "ragged"),
     ],
 )
-def test_layer(race, data, contender, batch, size, queries, channels, k, bins, mode):
+def test_layer(measure, data, contender, batch, size, queries, channels, k, bins, mode):
     """Ragged, the peers get no padding."""
     dtype, real = F64 if mode == "float64" else F32, size * 2 // 3 if mode == "ragged" else size
     cloud = data.shapes(batch, max(size, queries)).to(dtype)
@@ -72,7 +72,7 @@ def test_layer(race, data, contender, batch, size, queries, channels, k, bins, m
     case = f"RIConv {batch} x {size:,} to {queries}, C {channels}, k {k}, {bins} bins, {mode}"
     torch.use_deterministic_algorithms(mode == "deterministic")
     try:
-        out = race("survey", case, races.label(contender), run, TARGET)
+        out = measure("survey", case, compare.label(contender), run, TARGET)
     finally:
         torch.use_deterministic_algorithms(False)
     want = ours(copy.deepcopy(layer))
@@ -90,7 +90,7 @@ def test_layer(race, data, contender, batch, size, queries, channels, k, bins, m
         ("Segmenter", 3, 1100, "training"),
     ],
 )
-def test_riconv_networks(race, data, contender, name, batch, size, mode):
+def test_riconv_networks(measure, data, contender, name, batch, size, mode):
     model = getattr(rx.models, name)(40, points=None).to(data.device).train(mode == "training")
     model.head.training = model.encoder.training = False  # no dropout and a fixed start
     points = data.shapes_from_farthest(batch, size)
@@ -99,12 +99,12 @@ def test_riconv_networks(race, data, contender, name, batch, size, mode):
         None if contender == "ours" else plain.by_peers(model, points, plain.network, contender)
     )
     case = f"{name} {mode} {batch} x {size:,}"
-    races.module_against_torch(race, case, contender, model, ours, theirs)
+    compare.module_against_torch(measure, case, contender, model, ours, theirs)
 
 
 @pytest.mark.parametrize("contender", ["ours", "torch"])
 @pytest.mark.parametrize(("batch", "size", "mode"), [(1, 1500, "inference"), (7, 777, "training")])
-def test_pointnet_networks(race, data, contender, batch, size, mode):
+def test_pointnet_networks(measure, data, contender, batch, size, mode):
     points = data.shapes(batch, size)
     model = rx.models.PointNet(40, points=None).to(data.device).train(mode == "training")
     model.head.training = False
@@ -113,11 +113,11 @@ def test_pointnet_networks(race, data, contender, batch, size, mode):
         return plain.head(model.head, plain.pointnet(model.encoder, points))
 
     case = f"PointNet {mode} {batch} x {size:,}"
-    races.module_against_torch(race, case, contender, model, partial(model, points), theirs)
+    compare.module_against_torch(measure, case, contender, model, partial(model, points), theirs)
 
 
 @pytest.mark.parametrize("contender", ["ours", "torch"])
-def test_the_papers_autoencoder(race, data, contender):
+def test_the_papers_autoencoder(measure, data, contender):
     points, model = (
         data.shapes(1, 900),
         rx.models.Autoencoder("paper", copies=3, points=None).to(data.device).eval(),
@@ -126,4 +126,4 @@ def test_the_papers_autoencoder(race, data, contender):
     thirds = torch.arange(3, device=data.device)[None] * 2 * torch.pi / 3
     ours, theirs = partial(model, points), partial(plain.autoencoder, model, points, thirds)
     case = "the paper's Autoencoder inference 1 x 900"
-    races.module_against_torch(race, case, contender, model, ours, theirs)
+    compare.module_against_torch(measure, case, contender, model, ours, theirs)

@@ -1,11 +1,11 @@
 """The survey's searches: odd sizes, extreme batches and float64, far from the papers' cases."""
 
+import compare
 import peers
 import plain
 import pytest
-import races
 import torch
-from races import SURVEY_TARGET as TARGET
+from compare import SURVEY_TARGET as TARGET
 
 import riconv_ext as rx
 
@@ -28,12 +28,12 @@ def named(op, sizes, dtype):
         (1, 70001, 20001, F32),
     ],
 )
-def test_sample(race, data, contender, batch, size, count, dtype):
+def test_sample(measure, data, contender, batch, size, count, dtype):
     if contender == "fpsample" and dtype == F64:
         pytest.skip("it works in float32")
     case = named("sample", f"{batch} x {size:,} to {count:,}", dtype)
     points = data.floor(size) if batch == 1 else data.shapes(batch, size)
-    races.sample(race, "survey", case, contender, points.to(dtype), count, TARGET)
+    compare.sample(measure, "survey", case, contender, points.to(dtype), count, TARGET)
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "scipy", "torch"])
@@ -53,11 +53,11 @@ def test_sample(race, data, contender, batch, size, count, dtype):
         (1, 60_000, 60_000, 9, F64),
     ],
 )
-def test_knn(race, data, contender, batch, queries, size, k, dtype):
+def test_knn(measure, data, contender, batch, queries, size, k, dtype):
     cloud = data.floor(size + queries) if batch == 1 else data.shapes(batch, size + queries)
     pair = [part.to(dtype).contiguous() for part in (cloud[:, size:], cloud[:, :size])]
     case = named("knn", f"{batch} x {queries:,} in {size:,}, k {k}", dtype)
-    races.knn(race, "survey", case, contender, *pair, k, TARGET)
+    compare.knn(measure, "survey", case, contender, *pair, k, TARGET)
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "scipy", "torch"])
@@ -71,15 +71,15 @@ def test_knn(race, data, contender, batch, queries, size, k, dtype):
         (11, 1300, 1700, F64),
     ],
 )
-def test_chamfer(race, data, contender, batch, n, m, dtype):
+def test_chamfer(measure, data, contender, batch, n, m, dtype):
     a, b = data.shapes(batch, n).to(dtype), data.shapes(batch, m, skip=batch % 50).to(dtype)
     case = named("Chamfer and gradient", f"{batch} x {n:,} and {m:,}", dtype)
-    races.chamfer(race, "survey", case, contender, a, b, True, TARGET)
+    compare.chamfer(measure, "survey", case, contender, a, b, True, TARGET)
 
 
 @pytest.mark.parametrize("contender", ["ours", "pykdtree", "torch"])
 @pytest.mark.parametrize(("batch", "size", "k"), [(1, 999, 6), (9, 1777, 21)])
-def test_knn_with_gradient(race, data, contender, batch, size, k):
+def test_knn_with_gradient(measure, data, contender, batch, size, k):
     points = data.shapes(batch, size).requires_grad_()
     find = None if contender == "ours" else peers.neighbors_by(contender, points, points, k)
 
@@ -93,4 +93,4 @@ def test_knn_with_gradient(race, data, contender, batch, size, k):
         return gradient((plain.take(points, find()) - points[:, :, None]).square())
 
     case = f"knn and gradient {batch} x {size:,} in itself, k {k}"
-    races.against_torch(race, case, contender, ours, theirs, tolerance=0.05)
+    compare.against_torch(measure, case, contender, ours, theirs, tolerance=0.05)

@@ -28,7 +28,7 @@ def test_the_outputs_agree_in_float64(name, data):
 
 
 @pytest.mark.parametrize("contender", OPS)
-def test_searches(name, contender, race, data):
+def test_searches(name, contender, measure, data):
     """The calls that a forward pass makes, replayed."""
     calls = []
 
@@ -41,11 +41,11 @@ def test_searches(name, contender, race, data):
         build(name, data)(data.shapes(BATCH, SIZE), recorder)
     replay = peers.without_tf32(lambda: [call() for call in calls])
     case = f"{name}'s searches {BATCH} x {SIZE:,}"
-    assert len(race("user networks", case, contender, replay, NETWORKS[name][1])) == 4
+    assert len(measure("user networks", case, contender, replay, NETWORKS[name][1])) == 4
 
 
 @pytest.mark.parametrize("contender", OPS)
-def test_step(name, contender, race, data):
+def test_step(name, contender, measure, data):
     model, points = build(name, data), data.shapes(BATCH, SIZE)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     labels = torch.arange(BATCH, device=data.device)
@@ -57,4 +57,4 @@ def test_step(name, contender, race, data):
         optimizer.step()
         return loss
 
-    assert race("user networks", f"{name} step {BATCH} x {SIZE:,}", contender, step).isfinite()
+    assert measure("user networks", f"{name} step {BATCH} x {SIZE:,}", contender, step).isfinite()

@@ -15,8 +15,8 @@ def pick_target(data, on_cpu, on_gpu):
     return on_gpu if data.device.type == "cuda" else on_cpu
 
 
-def sample(race, section, case, contender, points, count, target=None):
-    found = race(section, case, contender, peers.SAMPLE[contender](points, count), target)
+def sample(measure, section, case, contender, points, count, target=None):
+    found = measure(section, case, contender, peers.SAMPLE[contender](points, count), target)
     found = torch.as_tensor(np.stack(found).astype(np.int64) if isinstance(found, list) else found)
 
     def radius(indices):
@@ -27,8 +27,8 @@ def sample(race, section, case, contender, points, count, target=None):
     assert radius(found) == pytest.approx(radius(rx.farthest_point_sample(points, count)), rel=0.15)
 
 
-def knn(race, section, case, contender, queries, points, k, target=None):
-    found = race(section, case, contender, peers.KNN[contender](queries, points, k), target)
+def knn(measure, section, case, contender, queries, points, k, target=None):
+    found = measure(section, case, contender, peers.KNN[contender](queries, points, k), target)
     some = slice(0, None, 1 + queries.shape[1] // 5000)
     queries, indices = queries[:, some], peers.indices_of(found, queries)[:, some]
     got = (rx.gather(points, indices) - queries[:, :, None]).square().sum(3).sort().values
@@ -38,8 +38,8 @@ def knn(race, section, case, contender, queries, points, k, target=None):
     )
 
 
-def chamfer(race, section, case, contender, a, b, gradient, target=None):
-    loss = race(section, case, contender, peers.chamfer(contender, a, b, gradient), target)[0]
+def chamfer(measure, section, case, contender, a, b, gradient, target=None):
+    loss = measure(section, case, contender, peers.chamfer(contender, a, b, gradient), target)[0]
     assert float(loss) == pytest.approx(
         rx.chamfer_distance(a, b).item(), rel=1e-2 if "torch" in contender else 1e-4
     )
@@ -49,10 +49,10 @@ def label(contender):
     return "torch and pykdtree" if contender == "pykdtree" else contender
 
 
-def against_torch(race, case, contender, ours, theirs, tolerance=1e-3):
+def against_torch(measure, case, contender, ours, theirs, tolerance=1e-3):
     """A survey case whose functions return a tensor or several."""
     function = ours if contender == "ours" else theirs
-    found = race("survey", case, label(contender), function, SURVEY_TARGET)
+    found = measure("survey", case, label(contender), function, SURVEY_TARGET)
     got, want = (tree_leaves(each)[0] for each in (found, ours()))
     assert (got.reshape(want.shape) - want).norm() <= tolerance * want.norm()
 
@@ -71,9 +71,9 @@ def with_gradients(function, *leaves):
     return run
 
 
-def module_against_torch(race, case, contender, module, ours, theirs, *inputs):
+def module_against_torch(measure, case, contender, module, ours, theirs, *inputs):
     """In training, with the gradients of the parameters and of `inputs`."""
     if module.training:
         ours, theirs = (with_gradients(f, *module.parameters(), *inputs) for f in (ours, theirs))
     with torch.inference_mode(not module.training):
-        against_torch(race, case, contender, ours, theirs, tolerance=0.05)
+        against_torch(measure, case, contender, ours, theirs, tolerance=0.05)
