@@ -1,25 +1,13 @@
-"""A run's results as tables, one for each section."""
+"""Turns timings into one row for each case, and keeps those rows in a CSV file."""
 
-import importlib.metadata
-import re
-import time
+import csv
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
-import floors
-import torch
-
-from riconv_ext import native
-
-_LIBRARIES = (
-    "torch numpy pykdtree fpsample scipy faiss-cpu small-gicp torch-fps pykeops pytorch3d "
-    "torch-cluster trimesh"
-)
-_NEAR_FLOOR = 1.25  # a survey case this close to its floor need not meet its ratio
+_NEAR_FLOOR = 1.25  # a case this close to its floor need not meet its ratio
 
 
-class Result(NamedTuple):
+class Timing(NamedTuple):
     section: str
     case: str  # "row@column" in the sections that are grids
     contender: str
@@ -29,105 +17,118 @@ class Result(NamedTuple):
     target: float | None
 
 
-class Comparison(NamedTuple):
-    ours: Result
-    peer: Result  # the fastest
+class Row(NamedTuple):
+    """A case: us, and the fastest peer of the same run. The ratio is its time over ours."""
+
+    device: str
+    section: str
+    case: str
+    ours_ms: float | None = None
+    peer: str = ""
+    peer_ms: float | None = None
+    ratio: float | None = None
+    target: float | None = None
+    floor_ms: float | None = None
+    ours_mib: float | None = None
+    peer_mib: float | None = None
+    hardware: str = ""
+    release: str = ""
+    libraries: str = ""
 
     @property
-    def ratio(self):
-        return self.peer.seconds / self.ours.seconds
+    def key(self):
+        return self.device, self.section, self.case
 
-    def times(self):
-        ours, peer = self
-        return ours.case, _ms(ours.seconds), peer.contender, _ms(peer.seconds), f"{self.ratio:.1f}x"
-
-
-def timed(function):
-    began = time.perf_counter()
-    return function(), time.perf_counter() - began
+    @property
+    def misses(self):
+        if self.target is None or self.ratio is None:
+            return False
+        near_floor = self.floor_ms is not None and self.ours_ms <= _NEAR_FLOOR * self.floor_ms
+        return self.ratio < self.target and not near_floor
 
 
-def _ms(seconds):
-    return f"{1000 * seconds:,.0f}" if seconds >= 0.1 else f"{1000 * seconds:.3g}"
+def grouped(items, key):
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
-def _comparisons(results):
-    for case in dict.fromkeys(result.case for result in results):
-        ours = [r for r in results if r.case == case and r.contender == "ours"]
-        peers = [r for r in results if r.case == case and r.contender != "ours"]
-        if ours and peers:
-            yield Comparison(ours[0], min(peers, key=lambda result: result.seconds))
+def rows_of(timings, device, describe):
+    """`describe(peer)` gives the columns that say what it ran on."""
+    for (section, case), group in grouped(timings, lambda each: each[:2]).items():
+        ours = next((each for each in group if each.contender == "ours"), None)
+        if ours is None:
+            continue
+        columns = dict(ours_ms=1000 * ours.seconds, ours_mib=ours.mebibytes, target=ours.target)
+        if ours.floor is not None:
+            columns.update(floor_ms=1000 * ours.floor)
+        if peers := [each for each in group if each.contender != "ours"]:
+            peer = min(peers, key=lambda each: each.seconds)
+            columns.update(peer=peer.contender, peer_ms=1000 * peer.seconds)
+            columns.update(peer_mib=peer.mebibytes, ratio=peer.seconds / ours.seconds)
+        yield Row(device, section, case, **columns, **describe(columns.get("peer", "")))
 
 
-def _markdown(header, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+def merged(stored, measured):
+    """A new row replaces its case's old one, unless that would lose the comparison with a peer."""
+    rows = {row.key: row for row in stored}
+    for row in measured:
+        if row.peer or not rows.get(row.key, row).peer:
+            rows[row.key] = row
+    sections = grouped(rows.values(), lambda row: (row.device, row.section))
+    return [row for section in sections.values() for row in section]
 
 
-_TIMES = "Case", "Ours, ms", "Fastest peer", "Its ms", "Ratio"
+def read_csv(path, row_type):
+    def parse(name, text):
+        if row_type.__annotations__[name] is str:
+            return text
+        return float(text) if text else None
+
+    with path.open(newline="", encoding="utf-8") as file:
+        return [
+            row_type(**{name: parse(name, text) for name, text in line.items()})
+            for line in csv.DictReader(file)
+        ]
 
 
-def _with_targets(results):
-    rows = []
-    for pair in _comparisons(results):
-        target = pair.ours.target
-        verdict = "" if target is None else f"{target}x{', missed' * (pair.ratio < target)}"
-        memory = " / ".join("-" if r.mebibytes is None else f"{r.mebibytes:,.0f}" for r in pair)
-        rows.append([*pair.times(), verdict, memory])
-    return _markdown([*_TIMES, "Target", "Peak MiB, ours / its"], rows)
+def write_csv(path, rows):
+    def rounded(value):
+        return f"{float(f'{value:.4g}'):g}" if isinstance(value, float) else value
+
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(Row._fields)
+        writer.writerows(map(rounded, row) for row in rows)
 
 
-def _worst_first(results):
-    rows = []
-    for pair in sorted(_comparisons(results), key=lambda pair: pair.ratio):
-        over = pair.ours.seconds / pair.ours.floor
-        holds = pair.ratio >= pair.ours.target or over <= _NEAR_FLOOR
-        rows.append([*pair.times(), _ms(pair.ours.floor), f"{over:.1f}", "yes" if holds else "no"])
-    return _markdown([*_TIMES, "Floor, ms", "Ours / floor", "Holds"], rows)
+def number(value):
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _beside_a_library(results):
-    rows = [[*pair.times()[:4], f"{1 / pair.ratio:.2f}"] for pair in _comparisons(results)]
-    return _markdown(["Case", "Ours, ms", "Floor", "Its ms", "Ours / floor"], rows)
+def times(ratio):
+    if ratio is None:
+        return ""
+    return f"{ratio:.2f}x" if ratio < 1 else f"{ratio:.1f}x"
 
 
-def _grid(corner, cells):
-    rows = defaultdict(dict)
-    for case, text in cells:
-        row, column = case.split("@")
-        rows[row][f"{int(column):,}" if column.isdecimal() else column] = text
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    lines = [[name, *(row.get(column, "") for column in columns)] for name, row in rows.items()]
-    return _markdown([corner, *columns], lines)
+def markdown(header, lines):
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
 
 
-_LAYOUTS = {
-    "survey": _worst_first,
-    "files": _beside_a_library,
-    "starts": _beside_a_library,
-    "scaling": lambda results: _grid(
-        "N", [(r.ours.case, r.times()[4]) for r in _comparisons(results)]
-    ),
-    "interfaces": lambda results: _grid("ms", [(r.case, _ms(r.seconds)) for r in results]),
-}
-
-
-def tables(results):
-    return {
-        section: _LAYOUTS.get(section, _with_targets)([r for r in results if r.section == section])
-        for section in dict.fromkeys(result.section for result in results)
-    }
-
-
-def hardware(device):
-    if device.type == "cuda":
-        name = torch.cuda.get_device_name()
-    else:
-        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        threads = f"{native.instruction_sets()[0]}, {torch.get_num_threads()} threads"
-        name = f"{model[1] if model else 'CPU'}, {threads}"
-    installed = {
-        dist.name.lower().replace("_", "-"): dist.version
-        for dist in importlib.metadata.distributions()
-    }
-    versions = (f"{each} {installed[each]}" for each in _LIBRARIES.split() if each in installed)
-    return f"{name}: {floors.describe(device)}.\nVersions: {', '.join(versions)}."
+def table(rows):
+    lines = [
+        [
+            row.case,
+            number(row.ours_ms),
+            row.peer,
+            number(row.peer_ms),
+            times(row.ratio),
+            "" if row.target is None else f"{row.target:g}x{', missed' * row.misses}",
+        ]
+        for row in rows
+    ]
+    return markdown(["Case", "Ours, ms", "Fastest peer", "Its ms", "Ratio", "Target"], lines)
