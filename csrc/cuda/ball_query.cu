@@ -1,4 +1,5 @@
 // The points in a ball: search.cuh lists or counts them, and this writes them out.
+#include "cuda/ball_by_tiles.cuh"
 #include "cuda/search.cuh"
 #include "kernels/ball_query.h"
 
@@ -44,12 +45,17 @@ struct CountWriter {
 
 template <class T>
 void ball_query(const Context& context, const BallQuery<T>& args) {
+  if (args.search.points.dimensions > 3)
+    return balls_by_tiles(context, args.search,
+                          {args.slots, args.distances, args.indices, nullptr});
   search_neighbors(context, args.search, BallWriter<T>{args.slots, args.distances, args.indices});
 }
 RX_INSTANTIATE(ball_query, BallQuery)
 
 template <class T>
 void radius_count(const Context& context, const RadiusCount<T>& args) {
+  if (args.search.points.dimensions > 3)
+    return balls_by_tiles(context, args.search, {Slots{}, nullptr, nullptr, args.counts});
   search_neighbors(context, args.search, CountWriter{args.counts});
 }
 RX_INSTANTIATE(radius_count, RadiusCount)

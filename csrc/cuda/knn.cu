@@ -1,4 +1,5 @@
 // k nearest neighbours: search.cuh finds them, and this writes them out.
+#include "cuda/knn_by_tiles.cuh"
 #include "cuda/search.cuh"
 #include "kernels/knn.h"
 
@@ -30,8 +31,9 @@ struct KnnWriter {
 
 template <class T>
 void knn(const Context& context, const Knn<T>& args) {
-  search_neighbors(context, args.search,
-                   KnnWriter<T>{int(args.search.k), args.distances, args.indices});
+  const KnnWriter<T> writer{int(args.search.k), args.distances, args.indices};
+  if (args.search.points.dimensions > 3) return knn_by_tiles(context, args.search, writer);
+  search_neighbors(context, args.search, writer);
 }
 RX_INSTANTIATE(knn, Knn)
 

@@ -9,6 +9,33 @@
 
 namespace rx {
 
+// A point of three dimensions, or of up to kWidth with zeros for the rest.
+template <class T, int kWidth>
+struct HeldPoint {
+  T at[kWidth];
+
+  static __device__ HeldPoint load(const T* rows, int dimensions, int index) {
+    if (kWidth == 3) dimensions = 3;
+    HeldPoint point;
+#pragma unroll
+    for (int c = 0; c < kWidth; ++c)
+      point.at[c] = c < dimensions ? rows[index * dimensions + c] : 0;
+    return point;
+  }
+  __device__ HeldPoint of_lane(int lane) const {
+    HeldPoint point;
+#pragma unroll
+    for (int c = 0; c < kWidth; ++c) point.at[c] = from_lane(at[c], lane);
+    return point;
+  }
+  __device__ T distance(const HeldPoint& o) const {
+    if constexpr (kWidth == 3)
+      return squared_distance(load_point(at, 0), load_point(o.at, 0));
+    else
+      return sum_of_squares<T>(kWidth, [&](int64_t c) { return at[c] - o.at[c]; });
+  }
+};
+
 // Packs a distance and an index into a key, which is larger for the point that is sampled first.
 // Only distances in a window below the largest fit. Those under it get keys up to `index_mask`.
 template <class T>
@@ -77,29 +104,38 @@ class LaneMerger {
   int turn = 0;
 };
 
-// Asking for one block a multiprocessor stops ptxas from saving registers at the cost of stalls.
-template <class T, int kEach, int kMostWarps>
-__global__ __launch_bounds__(kMostWarps* kWarp,
+constexpr int kMostRegisterWarps = 16;
+
+// Skips a cloud that is too large for the block, and sends home the warps that a small one leaves
+// idle. Asking for one block a multiprocessor stops ptxas from saving registers at the cost of
+// stalls.
+template <class T, int kEach, int kWidth = 3>
+__global__ __launch_bounds__(kMostRegisterWarps* kWarp,
                              1) void sample_in_registers(FarthestPointSample<T> args) {
   const Sampling<T> cloud = begin_sampling(args);
   // Indices run against the lanes, so that a key's low bits name its lane.
   const int lowest = warp_id() * kWarp * kEach + (kWarp - 1 - lane_id());
-  if (cloud.count < 2 || warp_id() * kWarp * kEach >= cloud.size) return;
+  if (cloud.count < 2 || cloud.size > int(blockDim.x) * kEach) return;
+  if (uniform(warp_id()) * kWarp * kEach >= cloud.size) return;
 
-  Vec3<T> points[kEach];
+  using Point = HeldPoint<T, kWidth>;
+  const auto load = [&](int index) {
+    return Point::load(cloud.xyz, args.points.dimensions, min(index, cloud.size - 1));
+  };
+  Point points[kEach];
   T distances[kEach];
-  const auto update = [&](Vec3<T> sample) {
+  const auto update = [&](Point sample) {
 #pragma unroll
     for (int j = 0; j < kEach; ++j)  // fmin drops a NaN
-      distances[j] = std::fmin(distances[j], squared_distance(points[j], sample));
+      distances[j] = std::fmin(distances[j], points[j].distance(sample));
   };
 #pragma unroll
   for (int j = 0; j < kEach; ++j) {
     const int index = lowest + j * kWarp;
-    points[j] = cloud.point(min(index, cloud.size - 1));
+    points[j] = load(index);
     distances[j] = index < cloud.size && index != cloud.first ? infinity<T>() : kTaken;
   }
-  update(cloud.point(cloud.first));
+  update(load(cloud.first));
 
   __shared__ typename LaneMerger<T>::Buffers buffers;
   LaneMerger<T> merger(buffers);
@@ -111,7 +147,7 @@ __global__ __launch_bounds__(kMostWarps* kWarp,
     top = merger.merge(top);
     Key<T> key = top.first;
     const int index = window.index(key);
-    const Vec3<T> point = cloud.point(min(index, cloud.size - 1));
+    const Point point = load(index);
     Key<T> best = warp_max(key);
     const Key<T> bound = warp_max(max(top.second, window.index_mask));
     if (!window.holds(best)) {  // early on, distances fall by more than the window's height
@@ -125,18 +161,18 @@ __global__ __launch_bounds__(kMostWarps* kWarp,
     T distance = window.holds(key) ? bit_cast<T>(window.distance_bits(key)) : kTaken;
     int slot = 0;
     const auto take_best = [&] {
-      const Vec3<T> sample = point_from_lane(point, best % kWarp);
+      const Point sample = point.of_lane(best % kWarp);
       if (key == best && best > bound) {
         slot = taken;
         distance = kTaken;
       }
       taken += best > bound;
-      distance = std::fmin(distance, squared_distance(point, sample));
+      distance = std::fmin(distance, point.distance(sample));
       key = window.key(distance, index);
       return sample;
     };
     // The reduction opens the loop, or ptxas would move it behind the update.
-    for (Vec3<T> sample = take_best(); best > bound; sample = take_best()) {
+    for (Point sample = take_best(); best > bound; sample = take_best()) {
       best = warp_max(key);
       update(sample);
     }

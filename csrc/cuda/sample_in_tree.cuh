@@ -6,36 +6,8 @@
 #pragma once
 
 #include "cuda/sampling.cuh"
-#include "cuda/tree.cuh"
 
 namespace rx {
-
-// The farthest of some points, and the largest distance among the rest.
-template <class T>
-struct alignas(16) Farthest {
-  Signed<T> distance, runner_up;
-  uint32_t index;
-
-  static __device__ Farthest of(T distance, uint32_t index) {
-    return {bit_cast<Signed<T>>(distance), bit_cast<Signed<T>>(T(kTaken)), index};
-  }
-  static __device__ Farthest none() { return of(kTaken, kNoIndex); }
-  __device__ void include(const Farthest& o) {
-    runner_up = max(max(runner_up, o.runner_up), min(distance, o.distance));
-    if (o.distance > distance || (o.distance == distance && o.index < index)) index = o.index;
-    distance = max(distance, o.distance);
-  }
-  __device__ Farthest across_warp() const {
-    const Signed<T> top = warp_max(distance);
-    const uint32_t winner = warp_min(distance == top ? index : kNoIndex);
-    return {top, warp_max(index == winner ? runner_up : distance), winner};
-  }
-  // Whether a sample could change any of these points, which lie in `box`.
-  __device__ bool is_changed_by(const IndexedPoint<T>& sample, const Box<T>& box) const {
-    const T gap = squared_distance(box, Box<T>{sample.point, sample.point});
-    return (gap < bit_cast<T>(distance)) | (index == sample.index);
-  }
-};
 
 // What sampling adds to a Tree.
 template <class T>
@@ -224,8 +196,8 @@ __global__ __launch_bounds__(kTreeThreads, 1) void sample_in_tree(FarthestPointS
     if (slot && warp_id() == 0) cloud.record(slot, shortlist.points[lane_id()].index);
     __syncthreads();
 
-    for (int i = warp_id(); i < queued; i += kTreeWarps) {
-      const StaleRun run = queue[i];
+    for (int i = uniform(warp_id()), count = uniform(queued); i < count; i += kTreeWarps) {
+      const StaleRun run{uniform(queue[i].number), uniform(queue[i].samples)};
       const Farthest<T> now = tiles.update_run(run_start(run.number), run_start(run.number + 1),
                                                shortlist.points, run.samples);
       if (lane_id() == 0) updated[i] = now;

@@ -90,6 +90,11 @@ U atomicAdd(U* to, U value) {
 }
 
 template <class U>
+U atomicCAS(U* to, U expected, U desired) {
+  return std::exchange(*to, *to == expected ? desired : *to);
+}
+
+template <class U>
 U atomicMin(U* to, U value) {
   return std::exchange(*to, value < *to ? value : *to);
 }

@@ -5,6 +5,7 @@ import torch
 from support import assert_close, assert_matches_reference, with_nan_padding
 
 import riconv_ext as rx
+from riconv_ext import native
 
 
 def features(batch, size, dimensions, dtype=torch.float32, side=5):
@@ -85,3 +86,32 @@ def test_chamfer_hides_no_fault(fast_device):
     lengths = torch.tensor([9, 0, 9], device=fast_device)
     found = rx.chamfer_distance(a, b, direction="a_to_b", batch_reduction="none", a_lengths=lengths)
     assert found.isnan().tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("k", [3, 40])
+def test_few_queries_among_many_points(device, dtype, k):
+    assert_matches_reference(
+        "knn", device, features(1, 3, 5, dtype), features(1, 3000, 5, dtype), k
+    )
+
+
+def test_packed_batches(device):
+    queries, points = features(1, 80, 33)[0], features(1, 300, 33)[0]
+    options = dict(
+        query_ptr=torch.tensor([0, 37, 40, 40, 80]), ptr=torch.tensor([0, 130, 130, 200, 300])
+    )
+    assert_matches_reference("knn", device, queries, points, 7, **options)
+    assert_matches_reference("ball_query", device, queries, points, 10, 7, **options)
+    assert_matches_reference("radius_search", device, queries, points, 10, **options)
+
+
+@pytest.mark.parametrize("dimensions", [6, 37])
+def test_every_back_end_rounds_alike(device, monkeypatch, dimensions):
+    def run(points):
+        return *rx.knn(points, points, 5), rx.farthest_point_sample(points, 200)
+
+    points = torch.randn(1, 300, dimensions)
+    got = run(points.to(device))
+    monkeypatch.setattr(native, "cpu_kernels", native.back_end(native.instruction_sets()[0]))
+    for ours, theirs in zip(got, run(points), strict=True):
+        assert torch.equal(ours.cpu(), theirs)

@@ -34,6 +34,22 @@ def test_a_sample_is_sampled_again_in_its_own_order(device, dtype):
     assert rx.farthest_point_sample(ordered, 700).tolist() == [list(range(700))] * 2
 
 
+@pytest.mark.parametrize(
+    ("sizes", "counts"),
+    [([2500, 0, 33, 700, 1, 5], [50, 2, 40, 9, 1, 0]), ([9000, 70, 0, 9001], [60, 75, 1, 30])],
+    ids=["one far above the mean", "large"],
+)
+def test_packed_clouds_of_very_different_sizes(device, dtype, sizes, counts):
+    ptr = torch.tensor([0, *sizes]).cumsum(0)
+    check(
+        device,
+        lattice(1, sum(sizes), 20, dtype)[0],
+        counts,
+        ptr=ptr,
+        start=torch.arange(len(sizes)),
+    )
+
+
 def test_equal_points_give_distinct_indices(device):
     assert rx.farthest_point_sample(torch.ones(1, 4, 3, device=device), 4).tolist() == [
         [0, 1, 2, 3]

@@ -47,3 +47,8 @@ def test_the_number_of_threads_changes_nothing():
         torch.set_num_threads(threads)
         results.append(rx.voxel_downsample(points, 0.2))
     assert all(map(torch.equal, results[0], results[1]))
+
+
+def test_deterministic_mode(device, dtype, deterministic):
+    points = torch.randn(3000, 3, dtype=dtype)
+    assert_matches_reference("voxel_downsample", device, points, 0.7)
