@@ -1,7 +1,6 @@
 """`pytest bench` times each case for us and for every installed peer, and ends with the ratios."""
 
 import functools
-import time
 
 import floors
 import inputs
@@ -40,10 +39,10 @@ def measure(request, benchmark, data):
         if data.device.type == "cuda":
             function = functools.partial(_until_finished, function)
         benchmark.group = case
-        output, seconds = _timed(function)  # compiles, and warms the caches
+        output, seconds = report.timed(function)  # compiles, and warms the caches
         memory = floor = None
         if seconds < _SLOW or section in ("steps", "interfaces") or "compile" in case:
-            memory, seconds = _timed(lambda: peak_mebibytes(function, data.device))
+            memory, seconds = report.timed(lambda: peak_mebibytes(function, data.device))
         if section == "survey" and contender == "ours":
             floor = floors.floor(function, data.device)
         least = 3 if seconds < _SLOW or section == "steps" else 1
@@ -55,11 +54,6 @@ def measure(request, benchmark, data):
         return output
 
     return run
-
-
-def _timed(function):
-    began = time.perf_counter()
-    return function(), time.perf_counter() - began
 
 
 def _until_finished(function):

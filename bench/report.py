@@ -1,6 +1,7 @@
 """Turns timings into one row for each case, and keeps those rows in a CSV file."""
 
 import csv
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -45,6 +46,11 @@ class Row(NamedTuple):
             return False
         near_floor = self.floor_ms is not None and self.ours_ms <= _NEAR_FLOOR * self.floor_ms
         return self.ratio < self.target and not near_floor
+
+
+def timed(function):
+    began = time.perf_counter()
+    return function(), time.perf_counter() - began
 
 
 def grouped(items, key):
