@@ -53,7 +53,7 @@ def is_watched() -> bool:
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`Function.apply` without its Python, which only looks for transforms."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 _GLOBAL_HOOKS = (

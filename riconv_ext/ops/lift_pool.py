@@ -34,7 +34,8 @@ def lift_pool(groups: Groups, lift: nn.Module) -> Tensor:
 def pool_with_lift(groups: Groups, lift: nn.Module, values: Tensor | None) -> Tensor:
     """The same for checked groups, after the channels of `bin_pool(values, groups)`."""
     features, indices, offsets = groups
-    if not (parts := fusable_parts(lift, *features.shape[2:], features)):
+    _, _, k, width = features.shape
+    if not (parts := fusable_parts(lift, k, width, features)):
         return _pool_in_stages(groups, lift, values)
     first, first_norm, second, second_norm = parts
     first_matrix, second_matrix = parameter(first, "weight"), parameter(second, "weight")

@@ -6,7 +6,7 @@ ordinary tensors goes straight to the function, and the op serves whatever trace
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, get_args
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from ..torch_internals import bare_apply, is_watched, unwrap_if_dead
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 _LIBRARY = torch.library.Library("riconv_ext", "DEF")
 _ORDINARY = (Tensor, torch.nn.Parameter)
@@ -24,7 +24,7 @@ def op(
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
     mutates: Sequence[str] = (),
-) -> Callable[[Function], Function]:
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Registers a function as the op of that name and signature, to be called by position.
 
     The function gets contiguous tensors and returns new ones. It is its own fake kernel, since
@@ -37,7 +37,7 @@ def op(
         mutates: the inputs that it updates, unless the last of them is None. Such an op returns a
             tuple, of which only the first has a gradient.
     """
-    return lambda function: cast(Function, _Op(function, backward, setup_context, mutates).entry())
+    return lambda function: _Op(function, backward, setup_context, mutates).entry()
 
 
 def saved_tensors(ctx: Any) -> list[Any]:

@@ -98,3 +98,10 @@ def test_principal_frame(device, dtype):
     want = rx.reference.principal_frame(points.double(), lengths=lengths)
     assert_close((frame.double() @ want.mT)[:2].abs().to(dtype), torch.eye(3).expand(2, 3, 3))
     assert_close(frame @ frame.mT, torch.eye(3).expand(4, 3, 3))
+
+
+def test_the_centroid_clamps_its_lengths(fast_device):
+    points = surface(4, 9)
+    got = rx.centroid(points.to(fast_device), lengths=torch.tensor([10, 4, 0, -1]).to(fast_device))
+    zero = torch.zeros(3).double()
+    assert_close(got, torch.stack([points[0].mean(0), points[1, :4].mean(0), zero, zero]))

@@ -97,3 +97,13 @@ def test_nothing_as_large_as_the_lifted_rows_is_saved(fast_device):
     ):
         rx.lift_pool(groups, rx.nn.Lift().to(fast_device))
     assert max(sizes) == groups.features.numel()
+
+
+@pytest.mark.parametrize("k", [5, 40])
+def test_of_equal_maxima_the_first_has_the_gradient(device, k):
+    _, indices, offsets = rx.group(surface(1, 50, torch.float32).to(device), k=k, bins=1)
+    features = torch.randn(1, 50, 1, 4, device=device).repeat(1, 1, k, 1).requires_grad_()
+    rx.lift_pool(
+        rx.Groups(features, indices, offsets), rx.nn.Lift().to(device).eval()
+    ).sum().backward()
+    assert features.grad[:, :, 0].any() and not features.grad[:, :, 1:].any()
