@@ -69,20 +69,17 @@ def call_on_rows(module: nn.Module, rows: Tensor, lengths: Tensor | None) -> Ten
     return found.new_zeros(*real.shape, found.shape[1]).index_put((real,), found)
 
 
-def norm_arguments(norm: Any, channels: int, like: Tensor) -> NormArguments:
-    """In `like`'s precision. A momentum of -1 is a cumulative average."""
+def norm_arguments(norm: Any, dtype: torch.dtype) -> NormArguments:
+    """In that precision, for a kernel to check. A momentum of -1 is a cumulative average."""
     weight, bias = parameter(norm, "weight"), parameter(norm, "bias")
     mean, variance = buffer(norm, "running_mean"), buffer(norm, "running_var")
-    if norm.num_features != channels:
-        raise ValueError(f"the batch norm has {norm.num_features} channels; expected {channels}")
-    if weight.device != like.device:
-        raise ValueError(f"the layer must be on {like.device}, not {weight.device}")
     if bias is None:
         bias = torch.zeros_like(weight)
-    if not like.dtype == weight.dtype == mean.dtype:
-        weight, bias, mean, variance = (x.to(like.dtype) for x in (weight, bias, mean, variance))
-    tracks = norm.training and norm.track_running_stats
-    batches = buffer(norm, "num_batches_tracked") if tracks else None
+    if not dtype == weight.dtype == mean.dtype:
+        weight, bias, mean, variance = (x.to(dtype) for x in (weight, bias, mean, variance))
+    if not (norm.training and norm.track_running_stats):
+        return weight, bias, mean, variance, None, float(norm.eps), 0.0
+    batches = buffer(norm, "num_batches_tracked")
     momentum = -1.0 if norm.momentum is None else float(norm.momentum)
     return weight, bias, mean, variance, batches, float(norm.eps), momentum
 

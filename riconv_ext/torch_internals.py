@@ -19,6 +19,11 @@ def current_stream(device: int) -> int:
     return torch._C._cuda_getCurrentRawStream(device)
 
 
+def matmul_precision() -> str:
+    """`torch.backends.cuda.matmul.fp32_precision`."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul")
+
+
 def holds_values(tensor: Tensor) -> bool:
     """False for the stand-ins that tracing runs an op on, to learn its outputs' shapes."""
     return not (tensor.is_meta or type(tensor) is FakeTensor)

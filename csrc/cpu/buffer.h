@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <new>
 
 #include "common/cloud.h"
 #include "common/pages.h"
@@ -16,19 +15,19 @@ class Buffer {
  public:
   static constexpr int kSlack = 64;
 
-  explicit Buffer(int64_t size)
-      : data_(static_cast<U*>(operator new((size + kSlack) * sizeof(U), kAlignment))) {
-    prefer_huge_pages(reinterpret_cast<std::uintptr_t>(get()), size * sizeof(U));
+  // Aligned by hand, since the allocator's own aligned path is several times slower.
+  explicit Buffer(int64_t size) : room_(new char[(size + kSlack) * sizeof(U) + kAlignment]) {
+    const auto start = reinterpret_cast<std::uintptr_t>(room_.get());
+    data_ = reinterpret_cast<U*>(room_.get() + -start % kAlignment);
+    prefer_huge_pages(start, size * sizeof(U));
   }
-  U* get() const { return data_.get(); }
-  U& operator[](int64_t i) const { return data_.get()[i]; }
+  U* get() const { return data_; }
+  U& operator[](int64_t i) const { return data_[i]; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(U* data) const { operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<U, Free> data_;
+  static constexpr int kAlignment = 64;
+  std::unique_ptr<char[]> room_;
+  U* data_;
 };
 
 // Points with each coordinate in an array of its own.

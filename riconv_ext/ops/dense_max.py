@@ -37,7 +37,7 @@ def dense_max(
     linear, norm = parameter(parts[0], "weight"), parts[1]
     checks.tensor("values", values, ("B", "N", linear.shape[1])[ptr is not None :])
     x = zero_padding(cast(rows, working_dtype(linear.dtype)), lengths)
-    tensors = layers.norm_arguments(norm, linear.shape[0], x)
+    tensors = layers.norm_arguments(norm, x.dtype)
     largest, *_ = _dense_max(
         x, cast(linear, x.dtype), *tensors, lengths, ptr, norm.training, ranks.name_of(norm)
     )

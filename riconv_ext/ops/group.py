@@ -1,6 +1,6 @@
 """RIConv's first stage: neighbour search, features and bins in one kernel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,24 @@ from .principal_frame import centers_of, frames_of
 from .registry import op, saved_tensors
 
 MAX_BINS = 2**16
+
+
+class Binning(NamedTuple):
+    """Checked arguments, in the order that the ops take them."""
+
+    queries: Tensor
+    points: Tensor
+    center: Tensor | None
+    frame: Tensor | None
+    query_ptr: Tensor | None
+    ptr: Tensor | None
+    query_lengths: Tensor | None
+    lengths: Tensor | None
+    trees: Tensor | None
+    k: int
+    radius: float | None
+    bins: int
+    local_axis: bool
 
 
 def group(
@@ -57,8 +75,7 @@ def read_binning(
     center: Tensor | None,
     geometry: Geometry,
     frame: Tensor | None,
-) -> tuple[Any, ...]:
-    """The arguments of `_group`."""
+) -> Binning:
     points = searched.points
     k, radius = search.read_reach(k, radius, searched)
     bins = checks.count("bins", bins, 1, MAX_BINS)
@@ -76,12 +93,10 @@ def read_binning(
     elif features.needs_frame:
         frame = frames_of(searched)
     layout = asked.ptr, searched.ptr, asked.lengths, searched.lengths, searched.trees
-    return asked.points, points, center, frame, *layout, k, radius, bins, axis == "local"
+    return Binning(asked.points, points, center, frame, *layout, k, radius, bins, axis == "local")
 
 
-def find_groups(
-    asked: Clouds, searched: Clouds, binning: tuple[Any, ...], geometry: Geometry
-) -> Groups:
+def find_groups(asked: Clouds, searched: Clouds, binning: Binning, geometry: Geometry) -> Groups:
     """With the batch axis."""
     queries, points, center, frame, *_, k, radius, bins, local_axis = binning
     if not native.has_kernels(points):

@@ -41,8 +41,8 @@ def pool_with_lift(groups: Groups, lift: nn.Module, values: Tensor | None) -> Te
     first_matrix, second_matrix = parameter(first, "weight"), parameter(second, "weight")
     dtype = working_dtype(first_matrix.dtype)
     x = cast(features, dtype)
-    hidden = layers.norm_arguments(first_norm, HIDDEN, x)
-    output = layers.norm_arguments(second_norm, LIFTED, x)
+    hidden = layers.norm_arguments(first_norm, dtype)
+    output = layers.norm_arguments(second_norm, dtype)
     pooled, *_ = _lift_pool(
         x, None if values is None else cast(values, dtype),
         cast(first_matrix, dtype), *hidden, cast(second_matrix, dtype), *output,

@@ -32,7 +32,7 @@ def norm_relu(
     if not native.has_kernels(values):
         return reference.norm_relu(values, norm, lengths=lengths)
     wide = widen(values)
-    tensors = layers.norm_arguments(norm, channels, wide)
+    tensors = layers.norm_arguments(norm, wide.dtype)
     if norm.training:
         out, _ = _norm_relu(wide, *tensors, lengths, True, ranks.name_of(norm))
         layers.write_back(norm, tensors)

@@ -1,20 +1,19 @@
 """Without gradients, one call takes a RIConv layer from points to pooled features."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from .. import layers, native
 from ..geometries import GEOMETRIES, Geometry
 from ..torch_internals import buffer, parameter
-from .lift_pool import HIDDEN, LIFTED, fusable_parts
+from .group import Binning
+from .lift_pool import LIFTED, fusable_parts
 from .precision import allows_tf32, cast, is_autocast, working_dtype
 from .registry import op
 
 
 def pool_neighbors(
-    binning: tuple[Any, ...], geometry: Geometry, lift: nn.Module | None, values: Tensor | None
+    binning: Binning, geometry: Geometry, lift: nn.Module | None, values: Tensor | None
 ) -> Tensor | None:
     """`pool_with_lift` of the groups that `binning` describes, or None where it takes two calls."""
     # A traced program may be differentiated later.
@@ -25,15 +24,15 @@ def pool_neighbors(
         or torch.compiler.is_exporting()
     ):
         return None
-    points, k, features = binning[1], binning[-4], GEOMETRIES[geometry]
+    points, k, features = binning.points, binning.k, GEOMETRIES[geometry]
     if features.derive or not (parts := fusable_parts(lift, k, features.width, points)):
         return None
     first, first_norm, second, second_norm = parts
     dtype = points.dtype
     if first_norm.training or working_dtype(buffer(first_norm, "running_mean").dtype) != dtype:
         return None
-    *hidden, _, hidden_eps, _ = layers.norm_arguments(first_norm, HIDDEN, points)
-    *output, _, output_eps, _ = layers.norm_arguments(second_norm, LIFTED, points)
+    *hidden, _, hidden_eps, _ = layers.norm_arguments(first_norm, dtype)
+    *output, _, output_eps, _ = layers.norm_arguments(second_norm, dtype)
     return _pool_neighbors(
         *binning, None if values is None else cast(values, dtype),
         cast(parameter(first, "weight"), dtype), *hidden, hidden_eps,

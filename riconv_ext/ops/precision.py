@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import native
+from ..torch_internals import matmul_precision
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -35,4 +36,4 @@ def is_autocast(like: Tensor) -> bool:
 
 def allows_tf32(autocast: bool) -> bool:
     """For use inside an op, which does not see its caller's autocast once it is compiled."""
-    return autocast or torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return autocast or matmul_precision() == "tf32"
