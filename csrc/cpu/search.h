@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/clouds.h"
+#include "cpu/search_by_descent.h"
 #include "cpu/search_by_minima.h"
 #include "cpu/search_by_packet.h"
 #include "cpu/search_by_radius.h"
@@ -15,8 +16,10 @@ namespace rx {
 // The largest k for which a Packet is the faster, through a Tree and without one.
 constexpr int kMostInPackets = 20, kMostInBlindPackets = 5;
 
-// With more points than this to each query, the queries of a Packet have no leaves in common.
-constexpr int kSparsestPackets = 8;
+// Whether the queries lie so far apart that those of a Packet would have few leaves in common.
+inline bool are_sparse(int64_t queries, int64_t points, int64_t k) {
+  return 28 * queries < points * std::sqrt(k);
+}
 
 template <class T>
 bool minima_pay(int64_t queries, int64_t points, int64_t k) {
@@ -36,6 +39,14 @@ bool tree_pays(int64_t queries, int64_t points, int64_t k) {
   return queries * (points - even) > 64 * points;
 }
 
+// Calls use(a searcher that takes one query at a time).
+template <class T, class Use>
+void with_searcher(const Tree<T>& tree, const T* xyz, int64_t k, Use use) {
+  if constexpr (std::is_same_v<T, float>)
+    if (k <= min(kMostInPackets, DescentSearcher::kMost)) return use(DescentSearcher(tree, k));
+  use(RadiusSearcher<T>(tree, xyz, k));
+}
+
 // Calls make_writer()(query, neighbours) for each point of `queries`, with a writer to each range.
 template <class T, class MakeWriter>
 void search_tree(const Tree<T>& tree, const T* xyz, const Tree<T>& queries, const T* query_xyz,
@@ -44,16 +55,36 @@ void search_tree(const Tree<T>& tree, const T* xyz, const Tree<T>& queries, cons
   parallel_ranges(threads, leaves.size(), 2, [&](int64_t begin, int64_t end) {
     auto write = make_writer();
     HoleSearcher<T> holes(xyz, tree.size(), k);
-    const auto ask = [&](auto searcher) {
+    const auto for_each_run = [&](auto answer) {
       for (int64_t l = begin; l < end; ++l)
-        visit_queries(
-            queries, leaves[l], [&](const QueryRun<T>& run) { searcher(run, write); },
-            [&](int64_t q) { write(q, holes(load_point(query_xyz, q))); });
+        visit_queries(queries, leaves[l], answer,
+                      [&](int64_t q) { write(q, holes(load_point(query_xyz, q))); });
     };
-    if (k <= kMostInPackets && queries.size() * kSparsestPackets >= tree.size())
-      ask(PacketSearcher<T>(tree, k));
-    else
-      ask(RadiusSearcher<T>(tree, xyz, k));
+    if (k <= kMostInPackets && !are_sparse(queries.size(), tree.size(), k)) {
+      PacketSearcher<T> packets(tree, k);
+      return for_each_run([&](const QueryRun<T>& run) { packets(run, write); });
+    }
+    with_searcher(tree, xyz, k, [&](auto nearest) {
+      for_each_run([&](const QueryRun<T>& run) {
+        for (int i = 0; i < run.size; ++i) write(run.indices[i], nearest(run.points.point(i)));
+      });
+    });
+  });
+}
+
+// The same for a few sparse queries, which gain nothing from a tree of their own.
+template <class T, class MakeWriter>
+void search_tree_in_order(const Tree<T>& tree, const T* xyz, const T* queries, int64_t count,
+                          int64_t k, int threads, MakeWriter make_writer) {
+  parallel_ranges(threads, count, 8, [&](int64_t begin, int64_t end) {
+    auto write = make_writer();
+    HoleSearcher<T> holes(xyz, tree.size(), k);
+    with_searcher(tree, xyz, k, [&](auto nearest) {
+      for (int64_t q = begin; q < end; ++q) {
+        const Vec3<T> query = load_point(queries, q);
+        write(q, is_finite(query) ? nearest(query) : holes(query));
+      }
+    });
   });
 }
 
@@ -118,7 +149,11 @@ void search_neighbors(const Context& context, const Search<T>& search, MakeWrite
       };
     };
     const char* const stored = stored_tree(search.trees, search.points, b);
-    if (queries > 0 && ((stored && size > 2048 + 24 * k) || tree_pays<T>(queries, size, k))) {
+    const bool has_tree = stored && queries > 0 && size > 2048 + 24 * k;
+    if (has_tree && queries <= 512 && are_sparse(queries, size, k)) {
+      search_tree_in_order(Tree<T>(stored, size), search.points.of(b), search.queries.of(b),
+                           queries, k, threads, make_own_writer);
+    } else if (has_tree || (queries > 0 && tree_pays<T>(queries, size, k))) {
       const TreePair<T> trees(search.points, search.queries, b, threads, stored);
       search_tree(trees[0], search.points.of(b), trees[1], search.queries.of(b), k, threads,
                   make_own_writer);

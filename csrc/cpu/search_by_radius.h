@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cpu/candidates.h"
-#include "cpu/query_runs.h"
+#include "cpu/tree.h"
 
 namespace rx {
 
@@ -24,17 +24,7 @@ class RadiusSearcher {
         stack_((tree.depth() + 1) * Tree<T>::kFan),
         found_(most_ + Tree<T>::kLeaf) {}
 
-  // Calls write(query, neighbours) for each of them.
-  template <class Write>
-  void operator()(const QueryRun<T>& queries, Write& write) {
-    for (int i = 0; i < queries.size; ++i) {
-      search(queries.points.point(i));
-      write(queries.indices[i], found_);
-    }
-  }
-
- private:
-  void search(Vec3<T> query) {
+  Candidates<I>& operator()(Vec3<T> query) {
     const auto q = splat(query);
     const Bound<T> known = crowded_ ? last_neighbors_bound(query) : Bound<T>{};
     T guess = guess_;
@@ -48,8 +38,10 @@ class RadiusSearcher {
     }
     found_.partial_sort(k_);
     guess_ = bit_cast<T>(found_.keys[k_ - 1]) * (wanted_ / k_);
+    return found_;
   }
 
+ private:
   // Any k points bound the search. Among duplicates, or far from the cloud, where a guessed radius
   // admits a crowd, the last query's neighbours bound it tightly.
   Bound<T> last_neighbors_bound(Vec3<T> query) const {

@@ -223,6 +223,21 @@ RX_HOST_DEVICE V swap_lanes(V v, std::index_sequence<kLane...>) {
 #endif
 }
 
+template <class V, std::size_t... kLane>
+RX_HOST_DEVICE V shift_lanes(V below, V v, std::index_sequence<kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(below, v, (kLane + sizeof...(kLane) - 1)...);
+#else
+  return __builtin_shuffle(below, v, decltype(v < v){(kLane + sizeof...(kLane) - 1)...});
+#endif
+}
+
+// Moves each lane up by one. The first takes the last of `below`.
+template <class V>
+RX_HOST_DEVICE V shift_lanes(V below, V v) {
+  return shift_lanes(below, v, std::make_index_sequence<kVectorBytes / sizeof(v[0])>{});
+}
+
 // Combines the lanes pairwise, leaving the result in every one.
 template <int kStep = 1, class V, class Combine>
 RX_HOST_DEVICE V across_lanes(V v, Combine combine) {
