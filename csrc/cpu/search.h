@@ -76,7 +76,7 @@ void search_tree(const Tree<T>& tree, const T* xyz, const Tree<T>& queries, cons
 template <class T, class MakeWriter>
 void search_tree_in_order(const Tree<T>& tree, const T* xyz, const T* queries, int64_t count,
                           int64_t k, int threads, MakeWriter make_writer) {
-  parallel_ranges(threads, count, 8, [&](int64_t begin, int64_t end) {
+  parallel_ranges(threads, count, max<int64_t>(count / threads, 8), [&](int64_t begin, int64_t end) {
     auto write = make_writer();
     HoleSearcher<T> holes(xyz, tree.size(), k);
     with_searcher(tree, xyz, k, [&](auto nearest) {
@@ -98,8 +98,10 @@ void search_all(const Search<T>& search, int64_t b, int64_t count, int64_t k, in
   constexpr int64_t W = kLanes<T>, kRun = Packet<T>::kMostOffered;
   const bool in_packets = k <= kMostInBlindPackets && count >= 2 * W && size < 256;
   if (minima_pay<T>(count, size, k)) {
-    const DealtCloud<T> dealt(search.points, b);
-    return parallel_ranges(threads, count, grain, [&](int64_t begin, int64_t end) {
+    // Dealing the cloud again costs less than fetching it from another core.
+    const int64_t part = clamp(count / threads, 48, 1024);
+    return parallel_ranges(threads, count, part, [&](int64_t begin, int64_t end) {
+      const DealtCloud<T> dealt(search.points, b);
       auto write = make_writer();
       HoleSearcher<T> holes(xyz, size, k);
       MinimaSearcher<T>(dealt, k).answer(queries, begin, end,

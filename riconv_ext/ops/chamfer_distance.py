@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import native
 from . import chamfer_terms, checks, clouds
+from .clouds import Clouds, is_plain_pair
 from .registry import op, saved_tensors
 
 Direction = Literal["both", "larger", "a_to_b"]
@@ -51,11 +52,7 @@ def chamfer_distance(
             term)`: one less the cosine of each point's normal with its match's, reduced alike.
         abs_cosine: ignore the normals' signs.
     """
-    first = clouds.read("a", a, a_lengths, a_ptr, "D", "a_")
-    second = clouds.read("b", b, b_lengths, b_ptr, "D", "b_")
-    if second.dimensions > 3 and first.points.shape[1] == second.points.shape[1]:
-        clouds.refuse_transposed("a", first)
-    clouds.require_alike("b", second, "a", first)
+    first, second = _read(a, b, a_lengths, b_lengths, a_ptr, b_ptr)
     checks.choice("direction", direction, _DIRECTIONS)
     checks.choice("point_reduction", point_reduction, _REDUCTIONS)
     checks.choice("batch_reduction", batch_reduction, _REDUCTIONS)
@@ -83,6 +80,30 @@ def chamfer_distance(
         )
         result = result, how.reduce(errors)
     return (result, how.as_given(indices)) if return_indices else result
+
+
+def _read(
+    a: Tensor,
+    b: Tensor,
+    a_lengths: Tensor | None,
+    b_lengths: Tensor | None,
+    a_ptr: Tensor | None,
+    b_ptr: Tensor | None,
+) -> tuple[Clouds, Clouds]:
+    if (
+        a_lengths is None
+        and b_lengths is None
+        and a_ptr is None
+        and b_ptr is None
+        and is_plain_pair(a, b)
+    ):
+        return Clouds(a), Clouds(b)
+    first = clouds.read("a", a, a_lengths, a_ptr, "D", "a_")
+    second = clouds.read("b", b, b_lengths, b_ptr, "D", "b_")
+    if second.dimensions > 3 and first.points.shape[1] == second.points.shape[1]:
+        clouds.refuse_transposed("a", first)
+    clouds.require_alike("b", second, "a", first)
+    return first, second
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

@@ -4,7 +4,7 @@
 everything after a search they are one cloud whose indices count through the batch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -60,12 +60,28 @@ def owners(ptr: Tensor, size: int) -> Tensor:
     return torch.searchsorted(ptr[1:-1], torch.arange(size, device=ptr.device), right=True)
 
 
-def is_plain(points: object) -> bool:
-    """Whether these are 3D clouds that a kernel takes as they are. Most calls end here."""
+def is_plain(points: Tensor, rank: int = 3) -> bool:
+    """Whether these are 3D points that need no conversion. Most calls' checks end here."""
     if type(points) is not Tensor or points.dtype not in _WIDE:
         return False
     shape = points.shape
-    return len(shape) == 3 and shape[2] == 3 and shape[1] <= checks.MAX_POINTS
+    return len(shape) == rank and shape[-1] == 3 and shape[-2] <= checks.MAX_POINTS
+
+
+def is_plain_pair(first: Any, second: Any) -> bool:
+    """The same for two batches that are searched together, and are alike."""
+    if type(first) is not Tensor or type(second) is not Tensor:
+        return False
+    one, other, dtype = first.shape, second.shape, first.dtype
+    return (
+        len(one) == len(other) == 3
+        and one[2] == other[2] == 3
+        and one[0] == other[0]
+        and one[1] <= checks.MAX_POINTS >= other[1]
+        and dtype in _WIDE
+        and dtype == second.dtype
+        and first.device == second.device
+    )
 
 
 def read_layout(
@@ -99,8 +115,11 @@ def read(
     prefix: str = "",
 ) -> Clouds:
     """Checks a batch of clouds. A letter for `dimensions` allows any number."""
-    if lengths is None and ptr is None and is_plain(points):
-        return Clouds(points)
+    if lengths is None and ptr is None:
+        if is_plain(points):
+            return Clouds(points)
+        if is_plain(points, 2):
+            return Clouds(points[None], None, None, True)
     rows, lengths, ptr = read_layout(name, points, dimensions, lengths, ptr, prefix)
     _, size, given = rows.shape
     if size > checks.MAX_POINTS:
@@ -133,7 +152,8 @@ def require_alike(name: str, clouds: Clouds, other_name: str, other: Clouds) -> 
         checks.tensor(name, clouds.as_given(points[..., : clouds.dimensions]), shape)
     if (clouds.ptr is None) != (other.ptr is None):
         raise ValueError(f"{name} and {other_name} must each have a ptr, or neither")
-    if clouds.batch != other.batch:
+    is_one_cloud = clouds.is_flat and clouds.ptr is None
+    if not is_one_cloud and clouds.batch != other.batch:
         raise ValueError(
             f"the batch sizes differ: {name} has {clouds.batch}, the other {other.batch}"
         )

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ..padding import is_alias
 from . import checks, clouds
-from .clouds import Clouds
+from .clouds import Clouds, is_plain_pair
 from .index import Index
 
 
@@ -34,6 +34,8 @@ def read(
 ) -> tuple[Clouds, Clouds]:
     """The queries and the points. Queries that are the points themselves have their layout."""
     has_own_layout = query_lengths is not None or query_ptr is not None
+    if not has_own_layout and lengths is None and ptr is None and is_plain_pair(queries, points):
+        return Clouds(queries), Clouds(points)  # type: ignore[arg-type]
     searched = read_points(points, lengths, ptr, dimensions)
     if queries is points and not has_own_layout:
         return searched, searched
