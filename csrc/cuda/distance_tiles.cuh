@@ -16,7 +16,7 @@ constexpr int kTileQueries = kTileWarps * kQueriesAWarp, kTilePoints = kPointsAL
 
 // Some consecutive points, of any dimension.
 template <class T>
-struct Rows {
+struct PointRows {
   const T* first;
   int count;
   int64_t dimensions;
@@ -37,7 +37,8 @@ class DistanceTile {
   // [this warp's query, this lane's point]: point p is number p * 32 + lane.
   using Distances = T[kQueriesAWarp][kPointsALane];
 
-  __device__ void measure(const Rows<T>& queries, const Rows<T>& points, Distances& distances) {
+  __device__ void measure(const PointRows<T>& queries, const PointRows<T>& points,
+                          Distances& distances) {
     T sums[kQueriesAWarp][kPointsALane][kPartialSums] = {};
     for (int64_t start = 0; start < points.dimensions; start += kWarp) {
       __syncthreads();
@@ -61,7 +62,7 @@ class DistanceTile {
 
   // 32 coordinates of each row. Zeros, which add nothing, stand for those that are missing.
   template <int kRows>
-  static __device__ void stage(const Rows<T>& rows, int64_t start, Row (&staged)[kRows]) {
+  static __device__ void stage(const PointRows<T>& rows, int64_t start, Row (&staged)[kRows]) {
     const int rows_left = start + lane_id() < rows.dimensions ? rows.count - warp_id() : 0;
     const T* source = rows.first + (warp_id() * rows.dimensions + start + lane_id());
     T values[kRows / kTileWarps];
@@ -133,7 +134,7 @@ __global__ __launch_bounds__(kTileWarps* kWarp,
   const QueryTile<T> own(search, first_tile + blockIdx.x / parts);
   if (own.count <= 0) return;
   const int64_t dimensions = search.points.dimensions;
-  const Rows<T> queries{search.queries.xyz + own.first_row * dimensions, own.real, dimensions};
+  const PointRows<T> queries{search.queries.xyz + own.first_row * dimensions, own.real, dimensions};
   const int64_t size = own.real > 0 ? search.points.length(own.b) : 0;
   const int64_t each = round_up(ceil_div(size, parts), kTilePoints);
   const uint32_t begin = uniform<uint32_t>(min(blockIdx.x % parts * each, size));

@@ -74,13 +74,13 @@ struct CloudSearch {
   }
 };
 
-template <class Writer>
-__global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(SearchJob<float> job,
-                                                                      Writer write) {
+// The work of a block of kWarps warps.
+template <int kWarps, class Writer>
+__device__ void search_staged_rows(const SearchJob<float>& job, const Writer& write) {
   using Best = Gatherer<float, Writer::kWanted>;
   constexpr uint32_t kCapacity = StagedCloud::kCapacity, kChunk = StagedCloud::kChunk;
   __shared__ StagedCloud cloud;
-  __shared__ SharedList<float> lists[kScanWarps];
+  __shared__ SharedList<float> lists[kWarps];
   __shared__ Vec3<float> queries[kMostScanRows];
   const int warp = uniform(warp_id());
   const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
@@ -99,7 +99,7 @@ __global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(SearchJob<
     // A larger cloud is copied again for each round of queries, so idle warps stay to help.
     const uint32_t count = end - begin, rounds_end = uniform(fits ? count : count + warp);
     const uint32_t real = uniform(size ? min(max(own.asked, begin), end) - begin : 0);
-    for (uint32_t i = warp; i < rounds_end; i += kScanWarps) {
+    for (uint32_t i = warp; i < rounds_end; i += kWarps) {
       const Vec3<float> point = queries[i < count ? i : 0];
       Best best({lists[warp].keys, lists[warp].indices}, own.k, kListRoom, job.limit);
       const bool is_plain = i < real && is_finite(point);
@@ -121,7 +121,7 @@ __global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(SearchJob<
         is_done = is_plain && best.wants_later() &&
                   best.template take<false>(cloud, first, min(size - first, kChunk), point);
       }
-      if (!fits && i - warp + kScanWarps < count) reload(0);
+      if (!fits && i - warp + kWarps < count) reload(0);
       if (i >= count) break;
       const Query<float> query{b, own.first_query + (begin + i), point, begin + i < own.asked,
                                own.base};
@@ -133,6 +133,12 @@ __global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(SearchJob<
   };
   for_each_cloud_of_block(job.batch, job.queries, blockIdx.x, job.rows_a_block, search_cloud);
   job.require_sound_clouds();
+}
+
+template <class Writer>
+__global__ __launch_bounds__(kScanWarps* kWarp, 2) void search_staged(SearchJob<float> job,
+                                                                      Writer write) {
+  search_staged_rows<kScanWarps>(job, write);
 }
 
 // The warps' lists where k is too large for shared memory.
@@ -233,6 +239,17 @@ std::pair<Tree<T>, Tree<T>> trees_for(const Context& context, const Search<T>& s
   return {tree, is_own ? tree : order};
 }
 
+template <class T>
+SearchJob<T> job_of(const Search<T>& search) {
+  const int k = search.limit() > 0 ? min(search.k, search.points.size) : 0;
+  return {search.batch, search.queries, search.points, k, search.limit()};
+}
+
+// One wave of blocks, so that each one's copy of a cloud serves many queries.
+inline int staged_rows_a_block(const Context& context, int64_t rows, int warps) {
+  return min<int64_t>(round_up(ceil_div(rows, 2 * multiprocessors(context)), warps), kMostScanRows);
+}
+
 template <class T, class Writer>
 void search_neighbors(const Context& context, const Search<T>& search, Writer write) {
   constexpr bool kIsNearest = Gatherer<T, Writer::kWanted>::kIsNearest;
@@ -240,17 +257,15 @@ void search_neighbors(const Context& context, const Search<T>& search, Writer wr
   const int64_t rows = search.queries.rows(search.batch), processors = multiprocessors(context);
   if (rows == 0) return;
   if (search.k > 1 << 30) throw std::length_error("riconv_ext: on a GPU, k is at most 2^30");
-  const int k = search.limit() > 0 ? min(search.k, search.points.size) : 0;
-  SearchJob<T> job{search.batch, search.queries, search.points, k, search.limit()};
+  SearchJob<T> job = job_of(search);
+  const int k = job.k;
   const bool is_short = !kLists || Nearest<T>::fits(k, kListRoom);
   const bool can_stage = sizeof(T) == 4 && (is_short || (!kIsNearest && k <= kListRoom));
   const auto [tree, order] = trees_for(context, search, can_stage, kIsNearest);
 
   if constexpr (sizeof(T) == 4) {
     if (can_stage && !tree.points) {
-      // One wave of blocks, so that each one's copy of a cloud serves many queries.
-      job.rows_a_block =
-          min<int64_t>(round_up(ceil_div(rows, 2 * processors), kScanWarps), kMostScanRows);
+      job.rows_a_block = staged_rows_a_block(context, rows, kScanWarps);
       return launch(context, search_staged<Writer>, ceil_div(rows, job.rows_a_block),
                     kScanWarps * kWarp, job, write);
     }

@@ -40,6 +40,8 @@ def test_matches_reference(device, dtype, axis, lifted, channels):
         (300, 64, 4, 8, dict(geometry="principal")),
         (300, 130, 2, 4, {}),
         (60, 9, 2, 3, dict(radius=0.2)),
+        (300, 64, 4, 136, {}),
+        (60, 9, 2, 4, dict(radius=0.2, axis="local")),
         (2500, 20, 2, 4, {}),
     ],
 )
