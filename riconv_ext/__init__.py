@@ -22,11 +22,13 @@ from .ops.principal_frame import centroid, principal_frame
 from .ops.radius_search import radius_search
 from .ops.riconv import riconv
 from .ops.voxel_downsample import voxel_downsample
+from .registration import Registration, register
 from .version import __version__
 
 __all__ = [
     "Groups",
     "Index",
+    "Registration",
     "__version__",
     "ball_query",
     "bin_pool",
@@ -50,6 +52,7 @@ __all__ = [
     "principal_frame",
     "radius_search",
     "reference",
+    "register",
     "riconv",
     "rotations",
     "save_checkpoint",

@@ -36,16 +36,23 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
     add("--points", type=positive, help="points in each shape (default: the paper's)")
     add("--epochs", type=positive, help="(default: the paper's, or a few on generated shapes)")
     add(
-        "--batch-size",
-        type=positive,
-        default=batch_size,
-        help="over all processes (default: %(default)s)",
-    )
-    add(
         "--validation",
         type=share,
         metavar="SHARE",
         help="score on held-out training shapes, not the test set",
+    )
+    add_run_options(parser, batch_size)
+    return parser
+
+
+def add_run_options(parser: argparse.ArgumentParser, batch_size: int) -> None:
+    """Those that `launch` and `train` read."""
+    add = parser.add_argument
+    add(
+        "--batch-size",
+        type=positive,
+        default=batch_size,
+        help="over all processes (default: %(default)s)",
     )
     add("--score-every", type=positive, default=1, metavar="EPOCHS", help="(default: 1)")
     add("--seed", type=int, default=0)
@@ -57,7 +64,6 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
         metavar="FOLDER",
         help="carry on a run, with the settings that it was started with",
     )
-    return parser
 
 
 def add_protocol_and_recipe(parser: argparse.ArgumentParser, recipes: Collection[str]) -> None:

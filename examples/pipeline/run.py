@@ -66,7 +66,7 @@ class Run:
                 )
             shapes = replace(shapes, up=self.options.up or shapes.up)
             if self.rank == 0:
-                self._refuse_changed_data(f"{_absolute(source)}, {points} points", shapes)
+                self.refuse_changed_data(f"{_absolute(source)}, {points} points", shapes)
             names = ", ".join(shapes.classes[:6]) + ", ..." * (len(shapes.classes) > 6)
             self.say(
                 f"{len(shapes.train.labels)} training and {len(shapes.test.labels)} test shapes, "
@@ -76,7 +76,7 @@ class Run:
             shapes = shapes.with_validation(self.options.validation)
         return replace(shapes, train=shapes.train.to(self.device), test=shapes.test.to(self.device))
 
-    def _refuse_changed_data(self, source: str, shapes: ShapeSet) -> None:
+    def refuse_changed_data(self, source: str, shapes: ShapeSet) -> None:
         """By what was read, so that files may be touched, or fetched again."""
         path, checksum = self.folder / _CHECKSUMS, shapes.checksum()
         known = json.loads(path.read_bytes()) if path.exists() else {}

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import torch
 
 from ..version import __version__
-from . import align, classify, segment, similar
+from . import align, classify, register, segment, similar
 
-SUBCOMMANDS = (classify, similar, segment, align)
+SUBCOMMANDS = (classify, similar, segment, align, register)
 
 
 def make_parser() -> argparse.ArgumentParser:

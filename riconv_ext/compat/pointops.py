@@ -42,8 +42,8 @@ def knn_query(
     """Indices and unsquared distances, `[M, nsample]`. Spare slots hold -1 and 1e5."""
     if new_xyz is None or new_offset is None:
         new_xyz, new_offset = xyz, offset
-    ptrs = dict(query_ptr=_ptr(new_offset), ptr=_ptr(offset))
-    squared, found = knn(new_xyz.detach(), xyz.detach(), nsample, **ptrs)
+    query_ptr, ptr = _ptr(new_offset), _ptr(offset)
+    squared, found = knn(new_xyz.detach(), xyz.detach(), nsample, query_ptr=query_ptr, ptr=ptr)
     return found.int(), squared.sqrt().masked_fill_(found < 0, _SPARE_DISTANCE)
 
 

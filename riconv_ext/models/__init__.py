@@ -1,9 +1,10 @@
-"""The two papers' networks and a better classifier. Each keeps its arguments in `settings`."""
+"""The two papers' networks, and two of our own. Each keeps its arguments in `settings`."""
 
 from .autoencoder import Autoencoder
 from .classifier import Classifier
+from .descriptor import Descriptor
 from .pointnet import PointNet
 from .segmenter import Segmenter
 from .six_ways_up import SixWaysUp
 
-__all__ = ["Autoencoder", "Classifier", "PointNet", "Segmenter", "SixWaysUp"]
+__all__ = ["Autoencoder", "Classifier", "Descriptor", "PointNet", "Segmenter", "SixWaysUp"]

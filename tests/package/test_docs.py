@@ -31,8 +31,9 @@ def test_example_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     brief = ["--epochs", 1, "--points", 64]
     options = {"apply.py": [], "embed.py": [*brief, "--models", "default", "--grid", 4]}
+    options["descriptor.py"] = ["--epochs", 1, "--pairs", 2]
     ran = set()
-    for page in "examples.md", "models.md":
+    for page in "examples.md", "models.md", "registration.md":
         text = (ROOT / "docs" / page).read_text()
         for code in re.findall(PYTHON_BLOCK, text):
             exec(code, {})

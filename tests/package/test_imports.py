@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[2] / "riconv_ext"
 # Each may import only itself and those before it.
 LAYERS = """
 version storage torch_internals geometries groups padding layers rotations native files folders
-reference ops compat nn models checkpoint commands
+reference ops compat nn models checkpoint registration commands
 """
 
 
