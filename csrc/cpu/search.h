@@ -76,16 +76,17 @@ void search_tree(const Tree<T>& tree, const T* xyz, const Tree<T>& queries, cons
 template <class T, class MakeWriter>
 void search_tree_in_order(const Tree<T>& tree, const T* xyz, const T* queries, int64_t count,
                           int64_t k, int threads, MakeWriter make_writer) {
-  parallel_ranges(threads, count, max<int64_t>(count / threads, 8), [&](int64_t begin, int64_t end) {
-    auto write = make_writer();
-    HoleSearcher<T> holes(xyz, tree.size(), k);
-    with_searcher(tree, xyz, k, [&](auto nearest) {
-      for (int64_t q = begin; q < end; ++q) {
-        const Vec3<T> query = load_point(queries, q);
-        write(q, is_finite(query) ? nearest(query) : holes(query));
-      }
-    });
-  });
+  parallel_ranges(threads, count, max<int64_t>(count / threads, 8),
+                  [&](int64_t begin, int64_t end) {
+                    auto write = make_writer();
+                    HoleSearcher<T> holes(xyz, tree.size(), k);
+                    with_searcher(tree, xyz, k, [&](auto nearest) {
+                      for (int64_t q = begin; q < end; ++q) {
+                        const Vec3<T> query = load_point(queries, q);
+                        write(q, is_finite(query) ? nearest(query) : holes(query));
+                      }
+                    });
+                  });
 }
 
 // The same for cloud b's first `count` queries, each of which looks at every point.
