@@ -6,7 +6,7 @@ import numpy as np
 import peers
 import pytest
 import torch
-from compare import pick_target
+from compare import pick_target, with_gradients
 
 import riconv_ext as rx
 
@@ -195,4 +195,32 @@ def test_packed_batch(measure, data, contender, op):
         "sample": lambda: rx.farthest_point_sample(points, 256, ptr=ptr),
         "Chamfer": lambda: rx.chamfer_distance(points, other, a_ptr=ptr, b_ptr=ptr),
     }[op]
-    measure(SECTION, f"packed {op}, 32 clouds of about 1,024", contender, function, 0.9)
+    measure(
+        SECTION,
+        f"packed {op}, 32 clouds of about 1,024",
+        contender,
+        function,
+        pick_target(data, None, 0.9),
+    )
+
+
+@pytest.mark.parametrize("contender", ["ours", "torch"])
+def test_interpolate(measure, data, contender):
+    queries = data.shapes(32, 1024)
+    points = rx.gather(queries, rx.farthest_point_sample(queries, 256))
+    values = torch.randn(32, 256, 128, device=data.device, requires_grad=True)
+    clouds = torch.arange(32, device=data.device)[:, None, None]
+
+    def ours():
+        return rx.interpolate(values, points, queries)
+
+    def plain():
+        distances, indices = torch.cdist(queries, points).topk(3, largest=False)
+        weights = 1 / (distances.square() + 1e-12)
+        weights = weights / weights.sum(2, keepdim=True)
+        return (values[clouds, indices] * weights[..., None]).sum(2)
+
+    function = with_gradients(ours if contender == "ours" else peers.without_tf32(plain), values)
+    case = "interpolate and gradient 32 x 256 to 1,024, C 128"
+    found = measure(SECTION, case, contender, function)[0]
+    assert (found - ours()).norm() < 0.01 * found.norm()

@@ -27,9 +27,10 @@ bool minima_pay(int64_t queries, int64_t points, int64_t k) {
 }
 
 template <class T>
-bool tree_pays(int64_t queries, int64_t points, int64_t k) {
+bool tree_pays(int64_t queries, int64_t points, int64_t k, bool in_itself) {
   constexpr int W = kLanes<T>;
   if (minima_pay<T>(queries, points, k)) {
+    if (in_itself && 4 * k <= 3 * W) return true;  // one tree serves both, and packets are tight
     // In nanoseconds: what a query saves, against the building.
     const int64_t saved = points / W + 12 + 10 * k * ceil_div(points, 4 * W * W) - 13 * k;
     return queries * saved > points * (18 + k);
@@ -152,11 +153,12 @@ void search_neighbors(const Context& context, const Search<T>& search, MakeWrite
       };
     };
     const char* const stored = stored_tree(search.trees, search.points, b);
+    const bool in_itself = queries == size && search.queries.of(b) == search.points.of(b);
     const bool has_tree = stored && queries > 0 && size > 2048 + 24 * k;
     if (has_tree && queries <= 512 && are_sparse(queries, size, k)) {
       search_tree_in_order(Tree<T>(stored, size), search.points.of(b), search.queries.of(b),
                            queries, k, threads, make_own_writer);
-    } else if (has_tree || (queries > 0 && tree_pays<T>(queries, size, k))) {
+    } else if (has_tree || (queries > 0 && tree_pays<T>(queries, size, k, in_itself))) {
       const TreePair<T> trees(search.points, search.queries, b, threads, stored);
       search_tree(trees[0], search.points.of(b), trees[1], search.queries.of(b), k, threads,
                   make_own_writer);

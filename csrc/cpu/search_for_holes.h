@@ -25,7 +25,7 @@ class HoleSearcher {
     if (query.x != query.x || query.y != query.y || query.z != query.z) pattern = 0;
     Answer& answer = answers_[pattern];
     if (answer.keys.empty()) answer = scan(query, pattern == 0);
-    found_->assign(answer.keys.data(), answer.indices.data(), k_);
+    found_->assign(answer.keys.data(), answer.indices.data(), answer.keys.size());
     return *found_;
   }
 

@@ -7,7 +7,7 @@ import torch
 from every_op import Neighborhoods
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_close, assert_matches_reference, lattice, scrambled, surface
+from support import assert_close, assert_matches_reference, flatten, lattice, scrambled, surface
 
 import riconv_ext as rx
 
@@ -193,3 +193,29 @@ def test_compiles_whole():
         assert_close(ours, theirs)
     gradients = (torch.autograd.grad(found[-1].sum(), extra.shift)[0] for found in (got, want))
     assert_close(*gradients)
+
+
+def test_a_device_without_kernels(monkeypatch):
+    (queries, points), layer = clouds(), rx.nn.RIConv(3, 4, 6, 2, radius=0.5).double().eval()
+    dense, ptr = rx.nn.Dense(3, 4).double().eval(), ptr_of([100, 140])
+
+    def run():
+        return flatten(
+            [
+                rx.knn(queries, rx.Index(points, ptr=PTR), 4, radius=0.3, query_ptr=QUERY_PTR),
+                rx.ball_query(queries[:, :2], points[:, :2], 0.3, 4),
+                rx.radius_search(queries, points, 0.3, **BOTH),
+                rx.farthest_point_sample(points, [3, 0, 2, 5, 1], ptr=PTR),
+                rx.interpolate(points, points, queries, **BOTH),
+                rx.voxel_downsample(points, 0.3, ptr=PTR),
+                rx.estimate_normals(points, 8, toward=(1, 2, 3), ptr=ptr),
+                rx.chamfer_distance(queries, points, a_ptr=ptr_of([3, 50]), b_ptr=ptr),
+                rx.dense_max(points, dense, ptr=PTR),
+                layer(points, points, queries, **BOTH),
+            ]
+        )
+
+    want = run()
+    monkeypatch.setattr("riconv_ext.native.has_kernels", lambda tensor: False)
+    for ours, theirs in zip(run(), want, strict=True):
+        assert_close(ours, theirs)
