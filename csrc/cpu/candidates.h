@@ -26,7 +26,7 @@ RX_HOST_DEVICE double wanted_count(int64_t k) { return k + 1.5 * std::sqrt(doubl
 // k keys are no larger, and seldom many more.
 template <int kVectors, class I>
 RX_HOST_DEVICE I kth_minimum(const Vec<I> (&least)[4], int64_t k) {
-  constexpr int W = kLanes<I>;
+  constexpr int W = kLanes<I>, kStep = min(W, 4);
   Vec<I> merged[kVectors];
   for (int v = 0; v < 4; ++v)
     merged[v % kVectors] = v < kVectors ? least[v] : min(merged[v % kVectors], least[v]);
@@ -34,10 +34,12 @@ RX_HOST_DEVICE I kth_minimum(const Vec<I> (&least)[4], int64_t k) {
   memcpy(all, merged, sizeof all);
   Vec<I> before[kVectors] = {}, kth{};
 #pragma GCC unroll 1
-  for (int j = 0; j < kVectors * W; j += 4)
-    for (int v = 0; v < kVectors; ++v)
-      before[v] -= ((splat(all[j]) < merged[v]) + (splat(all[j + 1]) < merged[v])) +
-                   ((splat(all[j + 2]) < merged[v]) + (splat(all[j + 3]) < merged[v]));
+  for (int j = 0; j < kVectors * W; j += kStep)
+    for (int v = 0; v < kVectors; ++v) {
+      Vec<I> some{};
+      for (int i = j; i < j + kStep; ++i) some -= splat(all[i]) < merged[v];
+      before[v] += some;
+    }
   for (int v = 0; v < kVectors; ++v) kth = max(kth, merged[v] & (before[v] < splat<I>(k)));
   return lane_max(kth);
 }
