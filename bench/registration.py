@@ -79,7 +79,7 @@ def within_a_voxel(queries, points, voxel):
 
 
 def matches(pairs, options):
-    """The share of overlapping points whose nearest feature is at the right place."""
+    """The fraction of overlapping points whose nearest feature is at the right place."""
     model = rx.models.Descriptor.pretrained()
     describers = {
         "ours": lambda points, voxel: model(points, voxel_size=voxel),
@@ -87,7 +87,7 @@ def matches(pairs, options):
     }
     for name in options.contenders:
         torch.manual_seed(1)
-        shares = []
+        percentages = []
         for _, placed, target, voxel in pairs:
             rotation = rx.rotations.random(1)[0]
             a, b = thin(placed @ rotation.T, voxel), thin(target, voxel)
@@ -96,8 +96,8 @@ def matches(pairs, options):
             a_features, b_features = (describers[name](points, voxel) for points in (a, b))
             found = b[torch.cdist(a_features[rows], b_features).argmin(1)]
             right = (found - a[rows] @ rotation).norm(dim=1) < RIGHT * voxel
-            shares.append(round(100 * right.float().mean().item(), 1))
-        print(f"{name}: {statistics.mean(shares):.1f}% of matches are right {shares}")
+            percentages.append(round(100 * right.float().mean().item(), 1))
+        print(f"{name}: {statistics.mean(percentages):.1f}% of matches are right {percentages}")
 
 
 def cut(pair, normal, kept):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from pipeline.fine_tuning import load_initial, with_new_outputs
 from pipeline.options import add_protocol_and_recipe, make_parser
-from pipeline.recipes import CLASSIFICATION, FINE_TUNING, Recipe, turn_for_test
+from pipeline.recipes import CLASSIFICATION, FINE_TUNING, Recipe, rotate_for_test
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
 from pipeline.step import Loss, in_bfloat16
@@ -22,7 +22,7 @@ from riconv_ext.models import Classifier, PointNet, SixWaysUp
 
 def hits(model: nn.Module, shapes: ShapeSet, rotation: str) -> Tensor:
     """100 for each test shape that is classified rightly, and 0 for the others."""
-    logits = predict(model, turn_for_test(shapes.test.points, rotation, shapes.up))
+    logits = predict(model, rotate_for_test(shapes.test.points, rotation, shapes.up))
     return 100.0 * (logits.argmax(1) == shapes.test.labels)
 
 

@@ -62,8 +62,8 @@ def main(run: Run) -> None:
     @torch.no_grad()
     def score(model: nn.Module) -> dict[str, float]:
         torch.manual_seed(0)  # the same views each time; the loop seeds every epoch afresh
-        shares = [right_matches(model, pair) for pair in scans.test.points.split(1)]
-        return {"right matches": torch.stack(shares).mean().item()}
+        fractions = [right_matches(model, pair) for pair in scans.test.points.split(1)]
+        return {"right matches": torch.stack(fractions).mean().item()}
 
     def loss(model: nn.Module, batch: Split) -> torch.Tensor:
         return contrastive_loss(model, batch.points)

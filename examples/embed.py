@@ -47,7 +47,7 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
     recipe = replace(EMBEDDING, thin=not options.unprepared)
 
     def posed(points: Tensor) -> Tensor:
-        return scores.turn_by_degrees(points, shapes.up)[0] if row.augmented else points
+        return scores.rotate_by_degrees(points, shapes.up)[0] if row.augmented else points
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
         points = posed(batch.points)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pipeline import pictures
 from pipeline.fine_tuning import load_initial, with_new_outputs
 from pipeline.options import add_protocol_and_recipe, make_parser
-from pipeline.recipes import FINE_TUNING, SEGMENTATION, turn_for_test
+from pipeline.recipes import FINE_TUNING, SEGMENTATION, rotate_for_test
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
 from pipeline.step import in_bfloat16
@@ -51,9 +51,9 @@ def evaluate(
     """Each category's mIoU and the two means, and the predictions."""
     points, labels, parts = shapes.test
     assert parts is not None
-    turned = turn_for_test(points, rotation, shapes.up)
+    rotated = rotate_for_test(points, rotation, shapes.up)
     choices = allowed[labels] if knows_category else torch.ones_like(allowed[labels])
-    predicted = predict(partial(predict_parts, model), turned, choices)
+    predicted = predict(partial(predict_parts, model), rotated, choices)
     ious = shape_ious(predicted, parts, allowed[labels])
     scores = shapes.per_class(ious)
     means = {"class mIoU": sum(scores.values()) / len(scores), "instance mIoU": ious.mean().item()}

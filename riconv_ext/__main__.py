@@ -27,7 +27,7 @@ def demonstrate(device: torch.device) -> None:
     torch.manual_seed(0)
     rays = torch.randn(1, 1024, 3, device=device)
     points = rays / rays.abs().amax(2, keepdim=True) * rays.new_tensor([0.8, 0.5, 0.3])  # a box
-    turned = rotations.rotate(points, rotations.random(1, device=device))
+    rotated = rotations.rotate(points, rotations.random(1, device=device))
     picks = farthest_point_sample(points, 256)
     layer = nn.RIConv(0, 128, k=64, bins=4).to(device).eval()
 
@@ -39,7 +39,7 @@ def demonstrate(device: torch.device) -> None:
         return 1000 * min(times)
 
     out = run(riconv, points)
-    change, error = run(riconv, turned) - out, run(reference.riconv, points) - out
+    change, error = run(riconv, rotated) - out, run(reference.riconv, points) - out
     ours, plain = milliseconds(riconv), milliseconds(reference.riconv)
     print(f"\nriconv on {device}: 1,024 points to 256 x 128 features, up to {out.abs().max():.2f}")
     print(f"  largest change in a rotated copy:      {change.abs().max():.1e}")

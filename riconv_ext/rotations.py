@@ -1,4 +1,4 @@
-"""Rotation matrices, `[..., 3, 3]`, and turning clouds by them."""
+"""Rotation matrices, `[..., 3, 3]`, and rotating clouds by them."""
 
 from typing import Literal
 
@@ -20,12 +20,12 @@ def from_quaternions(quaternions: Tensor) -> Tensor:
     """For `[..., 4]` in the order w, x, y, z, of any length."""
     w, v = F.normalize(quaternions, dim=-1)[..., None, :].split([1, 3], -1)
     axes = torch.eye(3, dtype=v.dtype, device=v.device).expand(*v.shape[:-2], 3, 3)
-    half = torch.linalg.cross(v, axes)  # turning the three axes at once takes few launches
+    half = torch.linalg.cross(v, axes)  # rotating the three axes at once takes few launches
     return axes.add(torch.linalg.cross(v, half).addcmul(w, half), alpha=2).mT
 
 
 def about(up: Up, angles: Tensor) -> Tensor:
-    """Right-handed turns about an axis, in radians."""
+    """Right-handed rotations about an axis, in radians."""
     if up not in ("x", "y", "z"):
         raise ValueError(f"up must be 'x', 'y' or 'z', not {up!r}")
     cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
@@ -41,7 +41,7 @@ def random(
     generator: torch.Generator | None = None,
     device: torch.device | None = None,
 ) -> Tensor:
-    """`[count, 3, 3]`, uniform over the turns about `up`, or over all rotations without one."""
+    """`[count, 3, 3]`, uniform over the rotations about `up`, or over all rotations without one."""
     if up is None:
         return from_quaternions(torch.randn(count, 4, generator=generator, device=device))
     return about(up, 2 * torch.pi * torch.rand(count, generator=generator, device=device))

@@ -20,7 +20,7 @@ def lattice(batch, size, side=6, dtype=torch.float32):
     return torch.randint(side, (batch, size, 3)).to(dtype)
 
 
-def turned(points):
+def rotated(points):
     """Each cloud under a rotation and a shift of its own."""
     rotations = rx.rotations.from_quaternions(torch.randn(len(points), 4, dtype=points.dtype))
     shift = torch.randn(len(points), 1, 3, dtype=points.dtype)
@@ -33,7 +33,7 @@ def with_nan_padding(rows, lengths):
 
 
 def scrambled(module):
-    """Batch norms with gains of both signs and running statistics that are not the identity."""
+    """Batch norms with weights of both signs and running statistics that are not the identity."""
     for norm in module.modules():
         if isinstance(norm, torch.nn.BatchNorm1d):
             for values in norm.weight, norm.bias, norm.running_mean:
@@ -43,7 +43,7 @@ def scrambled(module):
 
 
 def assert_close(got, want, tolerance=None):
-    """Within a share of the whole tensor's norm, with NaN and inf in the same places."""
+    """Within a fraction of the whole tensor's norm, with NaN and inf in the same places."""
     assert got.shape == want.shape
     if not want.is_floating_point():
         assert torch.equal(got.cpu(), want.cpu())
@@ -91,7 +91,7 @@ def evaluate(op, device, dtype, args, kwargs):
 
 
 def assert_matches_reference(name, device, *args, tolerance=None, **kwargs):
-    """Compares an op with its twin in float64: outputs, every gradient and running statistics."""
+    """Compares an op with its reference in float64: outputs, gradients and running statistics."""
     got = evaluate(getattr(rx, name), device, None, args, kwargs)
     want = evaluate(getattr(rx.reference, name), "cpu", torch.float64, args, kwargs)
     for ours, theirs in zip(got, want, strict=True):

@@ -15,8 +15,10 @@ struct ChamferTotal {
   static RX_HOST_DEVICE ChamferTotal none() { return {0, -1, -1}; }
   RX_HOST_DEVICE void merge(const ChamferTotal& other) {
     sum += other.sum;
-    if (other.largest > largest || (other.largest == largest && other.worst < worst))
-      largest = other.largest, worst = other.worst;
+    if (other.largest > largest || (other.largest == largest && other.worst < worst)) {
+      largest = other.largest;
+      worst = other.worst;
+    }
   }
   RX_HOST_DEVICE void add(double distance, int64_t i) { merge({distance, distance, i}); }
 

@@ -7,7 +7,7 @@ namespace rx {
 
 constexpr int kPaperFeatures = 4, kPrincipalFeatures = 12;
 
-// Under this share of the neighbourhood's radius, a length counts as zero.
+// Under this fraction of the neighbourhood's radius, a length counts as zero.
 constexpr double kNegligible = 1e-4;
 
 template <class S>

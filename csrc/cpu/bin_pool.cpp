@@ -16,14 +16,17 @@ RX_HOST_DEVICE void pool_strip(const T* values, int64_t channels, const int32_t*
   constexpr int W = kLanes<T>;
   Vec<T> best[kVectors];
   Vec<Int<T>> where[kVectors];
-  for (int v = 0; v < kVectors; ++v)
-    best[v] = load(values + rows[0] * channels + v * W), where[v] = splat<Int<T>>(rows[0]);
+  for (int v = 0; v < kVectors; ++v) {
+    best[v] = load(values + rows[0] * channels + v * W);
+    where[v] = splat<Int<T>>(rows[0]);
+  }
   for (int j = 1; j < count; ++j) {
     const auto row = splat<Int<T>>(rows[j]);
     for (int v = 0; v < kVectors; ++v) {
       const Vec<T> value = load(values + rows[j] * channels + v * W);
       const auto keep = stays_max(best[v], value);
-      best[v] = keep ? best[v] : value, where[v] = keep ? where[v] : row;
+      best[v] = keep ? best[v] : value;
+      where[v] = keep ? where[v] : row;
     }
   }
   for (int v = 0; v < kVectors; ++v) {
@@ -37,7 +40,8 @@ void pool_bin(const T* values, int64_t channels, const int32_t* rows, int count,
               int32_t* argmax) {
   constexpr int W = kLanes<T>;
   if (count == 0) {
-    std::fill_n(pooled, channels, 0), std::fill_n(argmax, channels, -1);
+    std::fill_n(pooled, channels, 0);
+    std::fill_n(argmax, channels, -1);
   } else if (channels >= W) {
     int64_t c = 0;
     for (; c + 4 * W <= channels; c += 4 * W)
@@ -51,9 +55,12 @@ void pool_bin(const T* values, int64_t channels, const int32_t* rows, int count,
       T best = values[rows[0] * channels + c];
       int32_t where = rows[0];
       for (int j = 1; j < count; ++j)
-        if (const T value = values[rows[j] * channels + c]; !stays_max(best, value))
-          best = value, where = rows[j];
-      pooled[c] = best, argmax[c] = where;
+        if (const T value = values[rows[j] * channels + c]; !stays_max(best, value)) {
+          best = value;
+          where = rows[j];
+        }
+      pooled[c] = best;
+      argmax[c] = where;
     }
   }
 }

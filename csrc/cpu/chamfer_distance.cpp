@@ -146,7 +146,7 @@ void chamfer_distance(const Context& context, const ChamferDistance<T>& args) {
   for_each_cloud(context, args.batch, args.a, args.b, [&](int64_t b, int threads) {
     const int64_t a_size = args.a.length(b), b_size = args.b.length(b);
     const bool usable = is_usable(args.a, b) && is_usable(args.b, b);
-    // A point's share of the tree method costs about as much as 120 vectors of distances.
+    // For each point, the tree method costs about as much as 120 vectors of distances.
     const bool small = a_size * b_size / kLanes<T> <= 120 * (a_size + b_size) / min(threads, 4);
     if (usable && !small)
       match_by_trees(args, b, threads);

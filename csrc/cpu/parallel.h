@@ -14,7 +14,7 @@
 
 namespace rx {
 
-// Runs body(i) for each i below count. Each thread starts on its own share, the part of a tensor
+// Runs body(i) for each i below count. Each thread starts on its own range, the part of a tensor
 // that torch's loops leave in its caches too, and then helps with the others'.
 template <class Body>
 void parallel_for(int threads, int64_t count, Body body) {
@@ -22,19 +22,19 @@ void parallel_for(int threads, int64_t count, Body body) {
     for (int64_t i = 0; i < count; ++i) body(i);
     return;
   }
-  struct alignas(64) Share {
+  struct alignas(64) Range {
     std::atomic<int64_t> taken{0};
   };
-  std::vector<Share> shares(threads);
+  std::vector<Range> ranges(threads);
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   const auto work = [&](int thread) {
     try {
       for (int step = 0; step < threads; ++step) {
         const int s = (thread + step) % threads;
-        const int64_t begin = ceil_div(count * s, threads),
-                      end = ceil_div(count * (s + 1), threads);
-        std::atomic<int64_t>& taken = shares[s].taken;  // read first, since most will have run out
+        const int64_t begin = ceil_div(count * s, threads);
+        const int64_t end = ceil_div(count * (s + 1), threads);
+        std::atomic<int64_t>& taken = ranges[s].taken;  // read first, since most will have run out
         for (int64_t i; begin + taken < end && (i = begin + taken++) < end;) body(i);
       }
     } catch (...) {

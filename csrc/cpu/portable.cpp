@@ -28,10 +28,10 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
   parallel_ranges(context.threads, batch, 2048 / (edges + 1), [&](int64_t begin, int64_t end) {
     for (int64_t b = begin; b < end; ++b)
       for (int64_t e = 0; e < edges; ++e) {
-        const Contribution<T> share = body(b, e);
-        if (share.index < 0 || share.index >= size) continue;
-        const int64_t at = b * size + share.index;
-        store_point(out, at, load_point(out, at) + share.value);
+        const Contribution<T> contribution = body(b, e);
+        if (contribution.index < 0 || contribution.index >= size) continue;
+        const int64_t at = b * size + contribution.index;
+        store_point(out, at, load_point(out, at) + contribution.value);
       }
   });
 }

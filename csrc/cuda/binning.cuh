@@ -17,18 +17,18 @@ class BinnedNeighbors {
                              Vec3<T> inward, int bins, EndBin end_bin)
       : query(query), found(found), point_of(point_of) {
     Neighbor held[kHeld] = {};
-    Ruler ruler{0, 0, T(bins - 1)};
+    BinScale scale{0, 0, T(bins - 1)};
     if (found.size > 0) {
 #pragma unroll
       for (int r = 0; r < kHeld; ++r)
         if (r == 0 || r * kWarp < found.size) held[r] = read(r * kWarp);
       describe(held, inward);
-      if (bins > 1 && is_sound) ruler = measure(held, bins);
+      if (bins > 1 && is_sound) scale = measure(held, bins);
     }
     int taken = 0;
     const auto bin_of = [&](const Neighbor& neighbor) {
       const T along = dot(neighbor.offset, shape.axis);
-      return neighbor.is_real ? int(bin_position(along, ruler.low, ruler.per_length, ruler.last))
+      return neighbor.is_real ? int(bin_position(along, scale.low, scale.per_length, scale.last))
                               : -1;
     };
 #pragma unroll 1
@@ -68,7 +68,7 @@ class BinnedNeighbors {
     uint32_t index;
     bool is_real;  // or else it repeats the last
   };
-  struct Ruler {
+  struct BinScale {
     T low, per_length, last;
   };
 
@@ -100,7 +100,7 @@ class BinnedNeighbors {
     is_sound = ballot(is_finite(shape));  // a vote, so that the compiler knows that lanes agree
   }
 
-  __device__ Ruler measure(const Neighbor (&held)[kHeld], int bins) const {
+  __device__ BinScale measure(const Neighbor (&held)[kHeld], int bins) const {
     T low = infinity<T>(), high = -low;
     for_each(held, [&](const Neighbor& neighbor) {
       low = std::fmin(low, dot(neighbor.offset, shape.axis));

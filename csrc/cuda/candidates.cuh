@@ -194,7 +194,7 @@ struct Candidates {
     warp_sync();
   }
 
-  // A bitonic network whose every exchange puts the lesser first, so any size will do.
+  // A bitonic network whose every exchange puts the smaller first, so any size will do.
   template <bool kByIndex>
   __device__ void sort_by_merging() {
     const uint32_t count = size;

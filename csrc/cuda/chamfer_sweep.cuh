@@ -96,8 +96,9 @@ __global__ __launch_bounds__(kSweepWarps* kWarp, 4) void sweep(int64_t batch, Cl
     is_sound &= is_finite(own.held[r]);
   }
   // b's points come 32 at a time, each lot loaded while the one before is swept.
-  const uint32_t share = ((b_size - 1) / (splits * kWarp) + 1) * kWarp;
-  const uint32_t begin = job % splits * share, end = min(begin + share, b_size);
+  const uint32_t per_warp = ((b_size - 1) / (splits * kWarp) + 1) * kWarp;
+  const uint32_t begin = job % splits * per_warp;
+  const uint32_t end = min(begin + per_warp, b_size);
   Vec3<float> next = load_point(b_xyz, min(begin + lane, b_size - 1));
 #pragma unroll 1
   for (uint32_t first = begin; first < end; first += kWarp) {

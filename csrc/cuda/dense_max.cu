@@ -23,14 +23,19 @@ __global__ __launch_bounds__(kWarps* kWarp) void pool_rows(DenseMax<T> args, int
   int32_t where = -1;
 #pragma unroll 8
   for (int row = warp_id() * run; row < end; ++row)
-    if (const T value = values[row * args.channels + c]; !stays_max(best, value))
-      best = value, where = row;
-  maxima[warp_id()][lane_id()] = best, argmax[warp_id()][lane_id()] = where;
+    if (const T value = values[row * args.channels + c]; !stays_max(best, value)) {
+      best = value;
+      where = row;
+    }
+  maxima[warp_id()][lane_id()] = best;
+  argmax[warp_id()][lane_id()] = where;
   __syncthreads();
   if (warp_id() > 0 || c >= args.channels) return;
   for (int w = 1; w < kWarps; ++w)
-    if (!stays_max(best, maxima[w][lane_id()]))
-      best = maxima[w][lane_id()], where = argmax[w][lane_id()];
+    if (!stays_max(best, maxima[w][lane_id()])) {
+      best = maxima[w][lane_id()];
+      where = argmax[w][lane_id()];
+    }
   args.finish(b, c, best, where);
 }
 

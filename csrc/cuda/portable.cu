@@ -19,11 +19,12 @@ void scatter_points(const Context& context, int64_t batch, int64_t edges, int64_
   if (!context.deterministic)
     return for_each(context, count, [=] __device__(int64_t i) {
       const int64_t b = i / edges;
-      const Contribution<T> share = body(b, i - b * edges);
-      if (share.index < 0 || share.index >= size) return;
-      T* to = out + 3 * (b * size + share.index);
-      atomicAdd(to, share.value.x), atomicAdd(to + 1, share.value.y),
-          atomicAdd(to + 2, share.value.z);
+      const Contribution<T> contribution = body(b, i - b * edges);
+      if (contribution.index < 0 || contribution.index >= size) return;
+      T* to = out + 3 * (b * size + contribution.index);
+      atomicAdd(to, contribution.value.x);
+      atomicAdd(to + 1, contribution.value.y);
+      atomicAdd(to + 2, contribution.value.z);
     });
 
   if (edges > UINT32_MAX)

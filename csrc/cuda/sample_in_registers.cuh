@@ -84,14 +84,14 @@ class LaneMerger {
   }
 
   __device__ TopTwo<T> merge(TopTwo<T> mine) {
-    Atomic& first = buffers[turn][0][lane_id()];
-    Atomic& second = buffers[turn][1][lane_id()];
+    Atomic& first = buffers[current][0][lane_id()];
+    Atomic& second = buffers[current][1][lane_id()];
     const Key<T> loser = min<Key<T>>(atomicMax(&first, Atomic{mine.first}), mine.first);
     atomicMax(&second, Atomic{max(loser, mine.second)});
     __syncthreads();
     const TopTwo<T> merged{first, second};
-    clear(turn == 0 ? 2 : turn - 1);
-    turn = turn == 2 ? 0 : turn + 1;
+    clear(current == 0 ? 2 : current - 1);
+    current = current == 2 ? 0 : current + 1;
     return merged;
   }
 
@@ -101,7 +101,7 @@ class LaneMerger {
   }
 
   Buffers& buffers;
-  int turn = 0;
+  int current = 0;
 };
 
 constexpr int kMostRegisterWarps = 16;

@@ -36,8 +36,8 @@ struct alignas(16) Farthest {
   }
   __device__ Farthest across_warp() const {
     const Signed<T> top = warp_max(distance);
-    const uint32_t winner = warp_min(distance == top ? index : kNoIndex);
-    return {top, warp_max(index == winner ? runner_up : distance), winner};
+    const uint32_t argmax = warp_min(distance == top ? index : kNoIndex);
+    return {top, warp_max(index == argmax ? runner_up : distance), argmax};
   }
   // Whether a sample could change any of these points, which lie in `box`.
   __device__ bool is_changed_by(const IndexedPoint<T>& sample, const Box<T>& box) const {

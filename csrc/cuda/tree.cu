@@ -2,7 +2,7 @@
 // level.
 //
 // A grid over the bounding box would put everything in one cell as soon as one point is far away.
-// So each axis gets a ruler from a sample of the cloud, which keeps proportions in the bulk but
+// So each axis gets a scale from a sample of the cloud, which keeps proportions in the bulk but
 // shortens wide gaps and stretches tight clusters. The order affects speed alone, never a result.
 #include "cuda/sort.cuh"
 #include "cuda/tree.cuh"

@@ -32,13 +32,13 @@ void chamfer_distance_reduce(const Context& context, const ChamferDistanceReduce
         double sum = 0;
         for (int64_t b = team.rank(); b < args.batch; b += Team::kSize) {
           const T total = pair_total(args, b);
-          T share = reduction == Reduction::kMean ? T(1) / args.batch : 1;
-          if (reduction == Reduction::kMax) share = T(total == all.largest) / ties;
+          T derivative = reduction == Reduction::kMean ? T(1) / args.batch : 1;
+          if (reduction == Reduction::kMax) derivative = T(total == all.largest) / ties;
           if (reduction == Reduction::kNone) args.result[b] = total;
           T* sides = args.totals + b * args.directions;
-          if (args.larger && sides[0] == sides[1]) share /= 2;
+          if (args.larger && sides[0] == sides[1]) derivative /= 2;
           for (int side = 0; side < args.directions; ++side)
-            sides[side] = args.larger && sides[side] < total ? 0 : share;
+            sides[side] = args.larger && sides[side] < total ? 0 : derivative;
           sum += total;
         }
         all.sum = team.sum(sum);

@@ -4,7 +4,7 @@
 
 namespace rx {
 
-// A share of one point's gradient. An index outside the cloud contributes nothing.
+// One term of a point's gradient. An index outside the cloud contributes nothing.
 template <class T>
 struct Contribution {
   int64_t index;

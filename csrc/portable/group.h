@@ -67,8 +67,8 @@ RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t r
     }
     sum = sum + v;
   }
-  const T share = T(1) / max<int64_t>(count, 1);
-  const Neighborhood<T> n = describe_neighborhood(sum * share, farthest, Vec3<T>{});
+  const T inverse_count = T(1) / max<int64_t>(count, 1);
+  const Neighborhood<T> n = describe_neighborhood(sum * inverse_count, farthest, Vec3<T>{});
 
   Vec3<T> grad_reference{}, grad_direction{}, grad_outward{}, grad_axes[3] = {}, grad_query{};
   for (int64_t j = 0; j < count; ++j) {
@@ -87,10 +87,10 @@ RX_HOST_DEVICE void group_query_backward(const GroupBackward<T>& args, int64_t r
   grad_reference =
       grad_reference + (grad_direction - n.direction * dot(n.direction, grad_direction)) *
                            length_of(n.reference, n.negligible).inverse;
-  const bool from_farthest = length_of(sum * share, n.negligible).value == 0;
+  const bool from_farthest = length_of(sum * inverse_count, n.negligible).value == 0;
   for (int64_t j = 0; j < count; ++j) {
-    const Vec3<T> grad_v =
-        load_point(grad_offsets, j) + grad_reference * (from_farthest ? T(j == last) : share);
+    const Vec3<T> grad_v = load_point(grad_offsets, j) +
+                           grad_reference * (from_farthest ? T(j == last) : inverse_count);
     store_point(grad_offsets, j, grad_v);
     grad_query = grad_query - grad_v;
   }

@@ -26,19 +26,19 @@ class Embedded(NamedTuple):
     test_labels: np.ndarray
 
 
-def turn_by_degrees(
+def rotate_by_degrees(
     points: Tensor, up: rotations.Up, seed: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """Turns each shape by a random whole number of degrees. Returns the rotations too."""
     generator = None if seed is None else torch.Generator(points.device).manual_seed(seed)
     degrees = torch.randint(360, (len(points),), generator=generator, device=points.device)
-    turns = rotations.about(up, degrees.deg2rad())
-    return rotations.rotate(points, turns), turns
+    matrices = rotations.about(up, degrees.deg2rad())
+    return rotations.rotate(points, matrices), matrices
 
 
 def unaligned(split: Split, up: rotations.Up, repeats: int = 1, seed: int = 0) -> Split:
     """Each shape `repeats` times, in rotations that are the same on every call."""
-    points = turn_by_degrees(split.points.repeat(repeats, 1, 1), up, seed)[0]
+    points = rotate_by_degrees(split.points.repeat(repeats, 1, 1), up, seed)[0]
     return Split(points, split.labels.repeat(repeats))
 
 
@@ -68,7 +68,7 @@ def svm_accuracy(embedded: Embedded) -> float:
 def invariance(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
     """The AMI with which K-means finds ten test shapes again, each in twenty rotations."""
     chosen = shapes.test.points[shapes.test.varied(10)]
-    copies = turn_by_degrees(chosen.repeat_interleave(20, 0), shapes.up, seed=2)[0]
+    copies = rotate_by_degrees(chosen.repeat_interleave(20, 0), shapes.up, seed=2)[0]
     embeddings, labels = predict(model.encode, copies).cpu().numpy(), np.arange(len(copies)) // 20
     found = KMeans(len(chosen), n_init=1000, random_state=0).fit_predict(embeddings)
     ami = float(adjusted_mutual_info_score(labels, found))
@@ -86,8 +86,8 @@ def alignment(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
     The picture is the paper's Figure 4: each input beside what is decoded from it.
     """
     points, labels, _ = shapes.test
-    turned, applied = turn_by_degrees(points, shapes.up, seed=1)
-    found = predict(lambda batch: model.align(batch)[1], turned)
+    rotated, applied = rotate_by_degrees(points, shapes.up, seed=1)
+    found = predict(lambda batch: model.align(batch)[1], rotated)
     first, second = (("xyz".index(shapes.up) + step) % 3 for step in (1, 2))
     left_over = rotations.rotate(applied.mT, found)[:, first]
     degrees = torch.atan2(left_over[:, second], left_over[:, first]).rad2deg()
@@ -97,7 +97,7 @@ def alignment(model: Autoencoder, shapes: ShapeSet, picture: Path) -> float:
 
     rows = []
     for label in labels.unique()[:4].tolist():
-        inputs = turned[labels == label][:4]
+        inputs = rotated[labels == label][:4]
         rows.append(
             [
                 pictures.Panel(cloud.cpu().numpy(), f"{shapes.classes[label]}, {kind}")

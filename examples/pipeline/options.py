@@ -9,7 +9,7 @@ from .recipes import PROTOCOLS
 from .sources import DOWNLOADS
 
 
-def share(text: str) -> float:
+def fraction(text: str) -> float:
     if not 0 < float(text) < 1:
         raise argparse.ArgumentTypeError(f"must be between 0 and 1, not {text}")
     return float(text)
@@ -37,8 +37,8 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
     add("--epochs", type=positive, help="(default: the paper's, or a few on generated shapes)")
     add(
         "--validation",
-        type=share,
-        metavar="SHARE",
+        type=fraction,
+        metavar="FRACTION",
         help="score on held-out training shapes, not the test set",
     )
     add_run_options(parser, batch_size)

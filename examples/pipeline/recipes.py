@@ -24,10 +24,10 @@ def hold_then_fall(progress: float) -> float:
 @dataclass(frozen=True)
 class Recipe:
     learning_rate: float = 1e-3
-    schedule: Callable[[float], float] = cosine  # from the share of training done
+    schedule: Callable[[float], float] = cosine  # from the fraction of training done
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
-    stretch: float = 0.0  # each axis, by up to this share
+    stretch: float = 0.0  # each axis, by up to this fraction
     jitter: float = 0.0
     voxels: float = 0.0  # the fraction of shapes that are snapped to a grid of 24 to 48 cells
     thin: bool = False  # for models that prepare their input
@@ -44,7 +44,7 @@ class Recipe:
             points = torch.where(snapped < self.voxels, (points * cells).round() / cells, points)
         if self.jitter:
             points = points + self.jitter * torch.randn_like(points)
-        return turn(points, rotation, up)
+        return rotate_at_random(points, rotation, up)
 
     def thinned(self, points: Tensor) -> tuple[Tensor, Tensor | None]:
         """A model's `points` and `lengths`."""
@@ -54,7 +54,7 @@ class Recipe:
         return gather(points, indices), lengths
 
 
-def turn(
+def rotate_at_random(
     points: Tensor, rotation: str, up: rotations.Up, generator: torch.Generator | None = None
 ) -> Tensor:
     """`rotation` is "upright", "z" or "SO3"."""
@@ -66,9 +66,9 @@ def turn(
     )
 
 
-def turn_for_test(points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
+def rotate_for_test(points: Tensor, rotation: str, up: rotations.Up) -> Tensor:
     """The same rotations on every call, so that scores compare."""
-    return turn(points, rotation, up, torch.Generator(points.device).manual_seed(0))
+    return rotate_at_random(points, rotation, up, torch.Generator(points.device).manual_seed(0))
 
 
 _PRINCIPAL = Recipe(

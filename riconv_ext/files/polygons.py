@@ -33,8 +33,10 @@ def _split(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
     corners = vertices[faces] - vertices[faces[:, :1]]
     following, previous = np.roll(corners, -1, 1), np.roll(corners, 1, 1)
     normals = np.cross(corners, following).sum(1)
-    turns = np.einsum("fcd,fd->fc", np.cross(corners - previous, following - corners), normals)
-    concave = (turns < -1e-6 * np.square(normals).sum(1, keepdims=True)).any(1)
+    cross_products = np.einsum(
+        "fcd,fd->fc", np.cross(corners - previous, following - corners), normals
+    )
+    concave = (cross_products < -1e-6 * np.square(normals).sum(1, keepdims=True)).any(1)
     fan = [[0, 1, 2], *([i, i + 1, 0] for i in range(2, size - 1))]
     pieces = [(faces[~concave][:, blade], np.flatnonzero(~concave)) for blade in fan]
     for row in np.flatnonzero(concave):

@@ -29,7 +29,7 @@ EncoderKind = Literal["riconv", "rotation_set", "pointnet", "plain_pointnet"]
 
 
 class Autoencoder(Model):
-    """Encodes a shape whatever its rotation, decodes it in a canonical pose, and turns it back.
+    """Encodes a shape whatever its rotation, decodes it in a canonical pose, and rotates it back.
 
     Train it on `chamfer_distance(model(points), points)`, with upright shapes in the unit sphere.
 
@@ -40,7 +40,7 @@ class Autoencoder(Model):
             "plain_pointnet" is followed by the paper's layers g and f.
         copies: R, the rotated copies that the rotation set pools.
         geometry: the RIConv encoder's features.
-        up: the axis that shapes are turned about.
+        up: the axis that shapes are rotated about.
         width: the size of the embedding and of the folds; g and what leads to it are twice as wide.
         grid: the decoded shape has `grid * grid` points.
         points: how many points of each cloud it keeps. None takes clouds as they come, as the
@@ -104,8 +104,8 @@ class Autoencoder(Model):
         points, lengths, center, radius, _ = self._centered(points, lengths)
         decoded = self.decoder(self._code(points, lengths)).to(points.dtype)
         if self.quaternion is not None:
-            turns = rotations.from_quaternions(self.quaternion(points, lengths))
-            decoded = rotations.rotate(decoded, turns)
+            matrices = rotations.from_quaternions(self.quaternion(points, lengths))
+            decoded = rotations.rotate(decoded, matrices)
         elif self.pose == "search":
             angles = search_angle(decoded, points, lengths, self.up, thorough=not self.training)
             decoded = rotations.rotate(decoded, rotations.about(self.up, angles))
@@ -121,9 +121,9 @@ class Autoencoder(Model):
         return self.decoder(self._code(*self._centered(points, lengths)[:2]))
 
     def align(self, points: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Turns upright shapes about the up axis into their canonical pose.
+        """Rotates upright shapes about the up axis into their canonical pose.
 
-        Returns the turned points, and the rotations `[B, 3, 3]`: `points @ rotations.mT`.
+        Returns the rotated points, and the rotations `[B, 3, 3]`: `points @ rotations.mT`.
         """
         centered, kept, *_ = self._centered(points, lengths)
         if self.quaternion is not None:
@@ -134,8 +134,8 @@ class Autoencoder(Model):
             angles = search_angle(decoded, centered, kept, self.up, thorough=True)
         else:
             raise ValueError('a model with pose="none" learns no canonical pose to align to')
-        turns = rotations.about(self.up, -angles.to(widen(points).dtype))
-        return rotations.rotate(zero_padding(points, lengths), turns), turns
+        matrices = rotations.about(self.up, -angles.to(widen(points).dtype))
+        return rotations.rotate(zero_padding(points, lengths), matrices), matrices
 
     @torch.no_grad()
     def fit_embedding_mean(self, batches: Iterable[Tensor]) -> None:

@@ -31,8 +31,8 @@ class RotationSetEncoder(nn.Module):
             degrees = torch.randint(360, (batch, size), device=points.device)
         else:  # an odd division, as half and quarter turns show nothing new of most man-made shapes
             degrees = (places * 360 // (size | 1)).expand(batch, -1)
-        turns = rotations.about(self.up, degrees.to(points.dtype).deg2rad())
-        copies = rotations.rotate(points[:, None], turns).flatten(0, 1)
+        matrices = rotations.about(self.up, degrees.to(points.dtype).deg2rad())
+        copies = rotations.rotate(points[:, None], matrices).flatten(0, 1)
         lengths = None if lengths is None else lengths[:, None].expand(-1, size).flatten()
         return self.g(self.pointnet(copies, lengths)).unflatten(0, (batch, size)).amax(1)
 

@@ -27,7 +27,7 @@ class QuaternionNetwork(nn.Module):
 def search_angle(
     decoded: Tensor, points: Tensor, lengths: Tensor | None, up: rotations.Up, *, thorough: bool
 ) -> Tensor:
-    """The turn of `decoded` about `up` that is nearest to `points`, as radians `[B]`.
+    """The rotation of `decoded` about `up` that is nearest to `points`, as radians `[B]`.
 
     It tries 12 angles and then 5 finer ones, on a third of the points. A thorough search uses every
     point and narrows twice more, to a quarter of a degree.

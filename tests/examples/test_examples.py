@@ -7,7 +7,7 @@ import trimesh
 from commands import run_example, write_small_set
 from pipeline.generated import generate
 from pipeline.shapes import ShapeSet, Split
-from support import turned
+from support import rotated
 
 import riconv_ext as rx
 
@@ -110,7 +110,7 @@ def test_every_ablation_trains(tmp_path, small):
 
 
 def test_apply_classifies_and_skips_a_bad_file(runs, files, capsys):
-    np.savetxt(files / "chair.xyz", turned(rx.load_points(files / "chair.xyz")[None])[0])
+    np.savetxt(files / "chair.xyz", rotated(rx.load_points(files / "chair.xyz")[None])[0])
     (files / "broken.ply").write_text("ply")
     with pytest.raises(SystemExit, match="1 of the files"):
         run_example("apply.py", "classify", runs / "classify" / "checkpoint.pt", files)
@@ -132,7 +132,7 @@ def test_apply_writes_parts_in_the_files_coordinates(runs, files, tmp_path):
 
 def test_apply_finds_a_duplicate_in_any_pose(runs, files, tmp_path, capsys):
     np.save(
-        tmp_path / "query.npy", turned(rx.load_points(files / "chair.xyz")[None])[0].flip(0) / 7
+        tmp_path / "query.npy", rotated(rx.load_points(files / "chair.xyz")[None])[0].flip(0) / 7
     )
     checkpoint = runs / "embed" / "default" / "checkpoint.pt"
     run_example(

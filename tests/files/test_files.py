@@ -180,11 +180,11 @@ def test_counts_and_normalising(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in MESHES if kind != "obj"])  # OBJ has no count
-@pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
-def test_truncated_meshes(tmp_path, kind, share):
+@pytest.mark.parametrize("fraction", [0.3, 0.6, 0.95])
+def test_truncated_meshes(tmp_path, kind, fraction):
     name, data = mesh_file(kind)
     with pytest.raises(ValueError, match=rf"{name}.*(truncated|header)"):
-        load(tmp_path, name, data[: int(share * len(data))])
+        load(tmp_path, name, data[: int(fraction * len(data))])
 
 
 @pytest.mark.parametrize("suffix", rx.files.SUFFIXES)

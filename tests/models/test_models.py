@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from support import MODELS, assert_close, scrambled, surface, turned, with_nan_padding
+from support import MODELS, assert_close, rotated, scrambled, surface, with_nan_padding
 
 import riconv_ext as rx
 from riconv_ext import native
@@ -27,8 +27,8 @@ def test_parameter_counts_are_the_papers():
 def test_a_training_step_equals_the_references(fast_device, build, monkeypatch):
     """The reference is what devices without kernels run."""
     model, points = build().double().to(fast_device), surface(3, 90).to(fast_device)
-    twin, results = copy.deepcopy(model), []
-    for each in model, twin:
+    clone, results = copy.deepcopy(model), []
+    for each in model, clone:
         torch.manual_seed(1)
         out = each(points)
         out.square().sum().backward()
@@ -70,7 +70,7 @@ def test_padding_stays_out_of_training(fast_device, build):
 @pytest.mark.parametrize("geometry", ["paper", "principal"])
 def test_invariance_to_rotation_translation_and_order(fast_device, geometry):
     points, order = surface(2, 600).to(fast_device), torch.randperm(600, device=fast_device)
-    other = turned(points)[:, order]
+    other = rotated(points)[:, order]
     classifier, segmenter, autoencoder = (
         scrambled(model).double().to(fast_device).eval()
         for model in (
@@ -133,7 +133,7 @@ def test_default_embeddings_are_centred_and_of_unit_length():
 
 
 @pytest.mark.parametrize("up", "xyz")
-def test_pose_search_finds_the_turn(up):
+def test_pose_search_finds_the_angle(up):
     points, angles = surface(4, 600), torch.tensor([0.0, 1.0, -2.0, 3.0]).double()
     points[:, :200] = points[:, :200] / 2 + 0.7  # no symmetry is left
     target = rx.rotations.rotate(points, rx.rotations.about(up, angles))
@@ -143,20 +143,23 @@ def test_pose_search_finds_the_turn(up):
 
 
 @pytest.mark.parametrize("up", "xyz")
-def test_align_undoes_the_predicted_turn(up):
+def test_align_undoes_the_predicted_rotation(up):
     model, points = Autoencoder("paper", width=16, up=up).eval(), surface(2, 50, torch.float32)
     with torch.no_grad():
         model.quaternion.output.weight.zero_()
         model.quaternion.output.bias.copy_(torch.tensor([1.0, *(axis == up for axis in "xyz")]))
-    aligned, turns = model.align(points)
-    assert_close(turns, rx.rotations.about(up, torch.full((2,), -torch.pi / 2)))
-    assert_close(aligned, points @ turns.mT)
+    aligned, matrices = model.align(points)
+    assert_close(matrices, rx.rotations.about(up, torch.full((2,), -torch.pi / 2)))
+    assert_close(aligned, points @ matrices.mT)
 
 
 def test_rotations_are_uniform_and_proper():
-    turns = rx.rotations.random(20000)
-    assert_close(torch.linalg.det(turns), torch.ones(20000))
-    assert turns.mean(0).abs().max() < 0.02 and (turns.square().mean(0) - 1 / 3).abs().max() < 0.01
+    matrices = rx.rotations.random(20000)
+    assert_close(torch.linalg.det(matrices), torch.ones(20000))
+    assert (
+        matrices.mean(0).abs().max() < 0.02
+        and (matrices.square().mean(0) - 1 / 3).abs().max() < 0.01
+    )
     assert_close(
         rx.rotations.about("z", torch.tensor(torch.pi / 2))[:, 0], torch.tensor([0.0, 1, 0])
     )

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_close, scrambled, surface, turned, with_nan_padding
+from support import assert_close, rotated, scrambled, surface, with_nan_padding
 
 import riconv_ext as rx
 from riconv_ext.models import Autoencoder, Classifier, PointNet, Segmenter, SixWaysUp
@@ -49,7 +49,7 @@ def test_repeated_points_do_not_matter(build, repeats):
 def test_voxels_give_one_answer_in_any_pose_and_order(name, size):
     answer = answers(INVARIANT[name])
     voxels = (surface(1, size)[0] * 12).round().unique(dim=0)[None]
-    other = turned(voxels)[:, torch.randperm(voxels.shape[1])]
+    other = rotated(voxels)[:, torch.randperm(voxels.shape[1])]
     assert_close(answer(other), answer(voxels), 1e-6)
 
 

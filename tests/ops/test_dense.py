@@ -58,8 +58,8 @@ def test_dense_max_over_several_slabs(fast_device):
 
 @pytest.mark.parametrize("size", [10, 40000])
 def test_folding_is_the_plain_mlp(fast_device, size):
-    def plain(shares, grid, w1, w2, b2, w3):
-        return ((grid @ w1.T + shares[:, None]).relu() @ w2.T + b2).relu() @ w3.T
+    def plain(codes, grid, w1, w2, b2, w3):
+        return ((grid @ w1.T + codes[:, None]).relu() @ w2.T + b2).relu() @ w3.T
 
     shapes = [(3, 24), (3, size, 2), (24, 2), (24, 24), (24,), (3, 24)]
     inputs = [torch.randn(shape).double() for shape in shapes]

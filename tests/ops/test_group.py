@@ -6,8 +6,8 @@ from support import (
     assert_close,
     assert_matches_reference,
     lattice,
+    rotated,
     surface,
-    turned,
     with_nan_padding,
 )
 
@@ -76,7 +76,7 @@ def test_a_face_seen_square_on_is_one_bin_in_any_pose(device):
         [surface(8, 30, torch.float32) * torch.tensor([1, 1, 0]), torch.zeros(8, 1, 3)], 1
     )
     face[:, -1] = face[:, 0] + torch.tensor([0, 0, 5])
-    face = turned(face).to(device)
+    face = rotated(face).to(device)
     offsets = rx.group(face, face[:, :1], k=30, bins=2, center=face[:, -1]).offsets
     assert offsets[:, 0].tolist() == [[0, 30, 30]] * 8
 
@@ -93,7 +93,7 @@ def test_a_centre_that_is_not_finite_shows(device):
 
 
 def test_principal_frame(device, dtype):
-    points, lengths = turned(surface(4, 50, dtype)), torch.tensor([50, 20, 1, 0])
+    points, lengths = rotated(surface(4, 50, dtype)), torch.tensor([50, 20, 1, 0])
     frame = rx.principal_frame(points.to(device), lengths=lengths.to(device)).cpu()
     want = rx.reference.principal_frame(points.double(), lengths=lengths)
     assert_close((frame.double() @ want.mT)[:2].abs().to(dtype), torch.eye(3).expand(2, 3, 3))

@@ -51,7 +51,7 @@ def test_tensor_cores_stay_near_the_reference(device, tf32, width, k):
     assert_close(
         got, evaluate(rx.reference.lift_pool, "cpu", torch.float64, (groups, lift), {})[0], 2e-3
     )
-    # Rounding may change a winner or a ReLU, so gradients are compared where neither can change.
+    # Rounding may change an argmax or a ReLU, so gradients are compared where neither can change.
     torch.nn.init.constant_(lift.output.norm.bias, 10)
     a_slot_a_bin = torch.minimum(torch.arange(k + 1), groups.offsets[..., -1:])
     assert_matches_reference(

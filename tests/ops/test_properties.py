@@ -1,4 +1,4 @@
-"""Each op against its twin, over random sizes, scales, strides, dtypes, duplicates and lengths."""
+"""Each op against its reference, on random sizes, scales, strides, dtypes, repeats and lengths."""
 
 import torch
 from hypothesis import given

@@ -3,9 +3,9 @@ import torch
 from support import (
     assert_close,
     assert_matches_reference,
+    rotated,
     scrambled,
     surface,
-    turned,
     with_nan_padding,
 )
 
@@ -78,7 +78,7 @@ def test_invariant_to_rotation_translation_and_order(device, axis, geometry):
     points, features = surface(2, 50).to(device), torch.randn(2, 50, 3).double().to(device)
     order = torch.randperm(50, device=device)
     assert_close(
-        layer(turned(points)[:, order], features[:, order]), layer(points, features)[:, order]
+        layer(rotated(points)[:, order], features[:, order]), layer(points, features)[:, order]
     )
 
 

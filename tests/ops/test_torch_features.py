@@ -42,10 +42,10 @@ def test_opcheck_on_every_registered_op(fast_device):
 
 def test_compile_a_whole_training_step(model, points):
     torch.compiler.reset()
-    twin, results = copy.deepcopy(model), []
+    clone, results = copy.deepcopy(model), []
     for each, call in (
         (model, model),
-        (twin, torch.compile(twin, fullgraph=True, backend="aot_eager")),
+        (clone, torch.compile(clone, fullgraph=True, backend="aot_eager")),
     ):
         torch.manual_seed(1)
         out = call(points)
@@ -66,12 +66,12 @@ def test_compile_once_for_dynamic_sizes(model, fast_device):
 def test_inductor(points):
     torch.compiler.reset()
     model = AllOps().to(points.device)
-    twin = copy.deepcopy(model)
-    got, want = torch.compile(twin, fullgraph=True, dynamic=True)(points), model(points)
+    clone = copy.deepcopy(model)
+    got, want = torch.compile(clone, fullgraph=True, dynamic=True)(points), model(points)
     for pair in (
         (got, want),
-        (gradient(twin, got), gradient(model, want)),
-        *zip(twin.buffers(), model.buffers(), strict=True),
+        (gradient(clone, got), gradient(model, want)),
+        *zip(clone.buffers(), model.buffers(), strict=True),
     ):
         assert_close(*pair, 1e-2)
 

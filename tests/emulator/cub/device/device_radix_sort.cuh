@@ -32,9 +32,12 @@ struct DeviceRadixSort {
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(),
                      [&](int64_t a, int64_t b) { return digits(a) < digits(b); });
-    for (int64_t i = 0; i < count; ++i)
-      keys.alternate[i] = keys.current[order[i]], values.alternate[i] = values.current[order[i]];
-    std::swap(keys.current, keys.alternate), std::swap(values.current, values.alternate);
+    for (int64_t i = 0; i < count; ++i) {
+      keys.alternate[i] = keys.current[order[i]];
+      values.alternate[i] = values.current[order[i]];
+    }
+    std::swap(keys.current, keys.alternate);
+    std::swap(values.current, values.alternate);
     return cudaSuccess;
   }
 };
