@@ -25,7 +25,7 @@ struct BallWriter {
       const bool is_filled = j < found.size;
       const uint32_t index = is_filled ? found.indices[j] : 0;
       distances[first + j] = is_filled ? squared_distance(point_of(index), query.point) : spare;
-      indices[first + j] = is_filled ? int64_t{query.base + index} : -1;
+      indices[first + j] = is_filled ? int(query.base + index) : -1;
     }
   }
 };

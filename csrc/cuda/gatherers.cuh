@@ -42,15 +42,49 @@ struct Gatherer : Nearest<T> {
   // Whether points with higher indices than all those so far could matter.
   __device__ bool wants_later() const { return true; }
 
-  // False if the chunk's points must be offered instead.
+  // Takes a ball that holds all of the chunk's points that can matter. False if ties, or distances
+  // that are not finite, leave no such ball that fits: the points must then be offered.
   template <bool kIsFirst>
-  __device__ bool take(const StagedCloud& cloud, uint32_t first, int count, Vec3<float> query) {
+  __device__ bool take(const StagedChunk& chunk) {
+    constexpr uint32_t kInfinite = 0x7f800000;
+    const int k = this->k, size = this->found.size;
     // A cut is dear, so it waits until the list is long, or as many again might not fit.
-    const int size = this->found.size, expected = size + size * count / StagedCloud::kChunk;
-    if (!kIsFirst && size >= this->k && (size >= this->later_cut() || expected > this->room - 16))
+    const int expected = size + size * chunk.count / StagedCloud::kChunk;
+    if (!kIsFirst && size >= k && (size >= this->later_cut() || expected > this->room - 16))
       this->cut();
-    return StagedChunk(cloud, first, count, query)
-        .add_nearest<kWanted == Wanted::kNearestByIndex, kIsFirst>(*this);
+    const int room = this->room - this->found.size;
+    const uint32_t ceiling = min(this->bound.key + 1, kInfinite);
+    const auto will_do = [&](const Ball& ball) {
+      if (ball.count >= k) return ball.count <= room;
+      return ball.limit == ceiling && ball.count <= room &&
+             (this->bound.key < kInfinite || ball.count == int(chunk.count));
+    };
+    const float wanted = 1.15f * k + 5.5f;
+    const Ball ball = chunk.measure([&](const auto& distances) {
+      // On a surface the count grows as the squared radius does beyond the nearest point's, and a
+      // lane's nearest is about the 32nd.
+      uint32_t limit = ceiling;
+      float nearest = 0;
+      if (kIsFirst && int(chunk.count) > max(k + k / 2, kWarp)) {
+        const uint32_t own = distances.lanes_nearest();
+        nearest = bit_cast<float>(warp_min(own));
+        const float sum = uniform(warp_sum(bit_cast<float>(own) - nearest));
+        limit = min(limit, bit_cast<uint32_t>(fmaf(sum, wanted / (kWarp * kWarp), nearest)));
+      }
+#pragma unroll 1
+      for (int tries = 5;; --tries) {
+        const Ball ball = distances.within(limit);
+        if (will_do(ball)) return ball;
+        if (tries == 0 || room < k) return Ball{0, 0, -1};
+        const float ratio = rough_ratio(wanted, max(ball.count, 1));
+        const float guess = fmaf(bit_cast<float>(limit) - nearest, ratio, nearest);
+        limit = min(bit_cast<uint32_t>(guess), ceiling);
+      }
+    });
+    if (ball.count < 0) return false;
+    if (ball.count > 0) chunk.add<kWanted == Wanted::kNearestByIndex>(ball, this->found);
+    if (ball.limit < ceiling) this->bound = Entry<T>::after(ball.limit - 1);
+    return true;
   }
 
   // The list still holds another query's k neighbours, and the farthest of them is a bound.
@@ -99,11 +133,10 @@ struct Gatherer<T, Wanted::kFirstInBall> : Nearest<T> {
   __device__ bool wants_later() const { return this->found.size < this->k; }
 
   template <bool kIsFirst>
-  __device__ bool take(const StagedCloud& cloud, uint32_t first, int count, Vec3<float> query) {
-    const StagedChunk chunk(cloud, first, count, query);
-    const uint32_t mask = chunk.mask_within(limit);
-    const int added = min(warp_sum(__popc(mask)), this->k - this->found.size);
-    if (added > 0) chunk.list<true>(mask, added, this->found);
+  __device__ bool take(const StagedChunk& chunk) {
+    const Ball ball = chunk.within(limit);
+    const int added = min(ball.count, this->k - this->found.size);
+    if (added > 0) chunk.list<true>(ball.mask, added, this->found);
     return true;
   }
 
@@ -130,9 +163,8 @@ struct Gatherer<T, Wanted::kCountInBall> {
   __device__ void offer(Entry<T> entry) { found.size += __popc(ballot(entry < bound)); }
 
   template <bool kIsFirst>
-  __device__ bool take(const StagedCloud& cloud, uint32_t first, int count, Vec3<float> query) {
-    const StagedChunk chunk(cloud, first, count, query);
-    found.size += warp_sum(__popc(chunk.mask_within(bound.key + 1)));
+  __device__ bool take(const StagedChunk& chunk) {
+    found.size += chunk.within(bound.key + 1).count;
     return true;
   }
 

@@ -30,7 +30,7 @@ struct GroupWriter {
         T values[kPrincipalFeatures] = {};
         if (slot < found.size) neighbors.features_at(slot, center, frame, values);
         args.indices[first + slot] =
-            slot < found.size ? int64_t{query.base + neighbors.index_at(slot)} : -1;
+            slot < found.size ? int(query.base + neighbors.index_at(slot)) : -1;
 #pragma unroll
         for (int f = 0; f < kFours; ++f)
           features[(first + slot) * kFours + f] = {

@@ -17,12 +17,18 @@ struct KnnWriter {
   template <class PointOf>
   __device__ void operator()(const Query<T>& query, const Candidates<T>& found, PointOf) const {
     const T spare = query.is_real ? infinity<T>() : 0;
-    T* own_distances = distances + query.row * uint32_t(k);
-    int64_t* own_indices = indices + query.row * uint32_t(k);
+    int64_t at = query.row * uint32_t(k) + lane_id();
 #pragma unroll 1
     for (int j = lane_id(); j < k; j += kWarp) {
-      own_distances[j] = j < found.size ? bit_cast<T>(found.keys[j]) : spare;
-      own_indices[j] = j < found.size ? int64_t{query.base + found.indices[j]} : -1;
+      T distance = spare;
+      int index = -1;
+      if (j < found.size) {
+        distance = bit_cast<T>(found.keys[j]);
+        index = query.base + found.indices[j];
+      }
+      distances[at] = distance;
+      indices[at] = index;
+      at += kWarp;
     }
   }
 };

@@ -32,7 +32,21 @@ struct alignas(16) SharedList {
   uint32_t indices[kListRoom];
 };
 
-// A Search as the kernels take it.
+// The queries from `begin` to `end` of one cloud, and the points that they search.
+template <class T>
+struct CloudSearch {
+  int64_t b, first_query;
+  const T *queries, *points;
+  uint32_t begin, end, span, asked, size, base;
+  int k;
+
+  __device__ Query<T> query(uint32_t q) const {
+    const Vec3<T> point = q < asked ? load_point(queries + 3 * uint64_t{q}, 0) : Vec3<T>{};
+    return {b, first_query + q, point, q < asked, base};
+  }
+};
+
+// A Search as the kernels take it. Each block has as many rows, whatever clouds they are in.
 template <class T>
 struct SearchJob {
   int64_t batch;
@@ -41,6 +55,21 @@ struct SearchJob {
   Key<T> limit;
   int rows_a_block;
 
+  // Calls body(CloudSearch) on the whole block for each cloud that has some of its rows.
+  template <class Body>
+  __device__ void for_each_cloud(int64_t block, Body body) const {
+    const int64_t first = block * rows_a_block;
+    const int64_t last = min(first + rows_a_block, queries.rows(batch));
+    for (int64_t b = queries.cloud_of(first, batch); b < batch; ++b) {
+      // One branch, so that a padded batch pays nothing for ptr.
+      const CloudSearch<T> own = queries.ptr
+                                     ? part_of(queries, points, b, first, last)
+                                     : part_of(padded(queries), padded(points), b, first, last);
+      if (own.begin < own.end) body(own);
+      if (own.first_query + own.span >= last) return;
+    }
+  }
+
   __device__ void require_sound_clouds() const {
     if (!queries.ptr) return;
     for (int64_t b = thread_number(); b < batch; b += int64_t{gridDim.x} * blockDim.x) {
@@ -48,29 +77,25 @@ struct SearchJob {
       require_sound(points, b, batch);
     }
   }
-};
 
-// One cloud's part of it.
-template <class T>
-struct CloudSearch {
-  int64_t b, first_query;
-  const T *queries, *points;
-  uint32_t asked, size, base;
-  int k;
-
-  __device__ CloudSearch(const SearchJob<T>& job, int64_t b)
-      : b(b),
-        first_query(uniform(job.queries.first(b))),
-        queries(job.queries.xyz + 3 * first_query),
-        points(job.points.xyz + 3 * uniform(job.points.first(b))),
-        asked(uniform<uint32_t>(job.queries.length(b))),
-        size(uniform<uint32_t>(job.points.length(b))),
-        base(uniform<uint32_t>(job.points.base(b))),
-        k(min<uint32_t>(job.k, size)) {}
-
-  __device__ Query<T> query(uint32_t q) const {
-    const Vec3<T> point = q < asked ? load_point(queries + 3 * uint64_t{q}, 0) : Vec3<T>{};
-    return {b, first_query + q, point, q < asked, base};
+  static __device__ Cloud<T> padded(const Cloud<T>& cloud) {
+    return {cloud.xyz, cloud.lengths, cloud.size};
+  }
+  __device__ CloudSearch<T> part_of(const Cloud<T>& asking, const Cloud<T>& searched, int64_t b,
+                                    int64_t first, int64_t last) const {
+    const int64_t start = asking.first(b);
+    const uint32_t span = asking.span(b), size = searched.length(b);
+    return {b,
+            start,
+            asking.of(b),
+            searched.of(b),
+            uint32_t(max<int64_t>(first - start, 0)),
+            uint32_t(clamp(last - start, 0, span)),
+            span,
+            uint32_t(asking.length(b)),
+            size,
+            uint32_t(searched.base(b)),
+            int(min<uint32_t>(k, size))};
   }
 };
 
@@ -79,17 +104,25 @@ template <int kWarps, class Writer>
 __device__ void search_staged_rows(const SearchJob<float>& job, const Writer& write) {
   using Best = Gatherer<float, Writer::kWanted>;
   constexpr uint32_t kCapacity = StagedCloud::kCapacity, kChunk = StagedCloud::kChunk;
+  static_assert(kMostScanRows % kWarps == 0);
   __shared__ StagedCloud cloud;
   __shared__ SharedList<float> lists[kWarps];
-  __shared__ Vec3<float> queries[kMostScanRows];
+  struct alignas(16) StagedQuery {
+    Vec3<float> point;
+    int is_plain;  // real and finite, with points to find
+  };
+  __shared__ StagedQuery queries[kMostScanRows];
   const int warp = uniform(warp_id());
-  const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
-    const CloudSearch<float> own(job, b);
+  const auto search_cloud = [&](const CloudSearch<float>& own) {
+    const uint32_t begin = own.begin, end = own.end;
     const uint32_t size = own.k > 0 ? own.size : 0;
     const bool fits = size <= kCapacity;
+    const uint32_t q = begin + threadIdx.x;
+    const Vec3<float> asker = own.query(min(q, end - 1)).point;
     __syncthreads();
-    if (const uint32_t q = begin + threadIdx.x; q < end) queries[threadIdx.x] = own.query(q).point;
     cloud.load(own.points, 0, size);
+    if (threadIdx.x < kMostScanRows)
+      queries[threadIdx.x] = {asker, q < min(end, own.asked) && size > 0 && is_finite(asker)};
     __syncthreads();
     const auto reload = [&](uint32_t first) {
       __syncthreads();
@@ -98,14 +131,15 @@ __device__ void search_staged_rows(const SearchJob<float>& job, const Writer& wr
     };
     // A larger cloud is copied again for each round of queries, so idle warps stay to help.
     const uint32_t count = end - begin, rounds_end = uniform(fits ? count : count + warp);
-    const uint32_t real = uniform(size ? min(max(own.asked, begin), end) - begin : 0);
+    const uint32_t real = uniform(min(max(own.asked, begin), end) - begin);
+    const int64_t first_row = own.first_query + begin;
     for (uint32_t i = warp; i < rounds_end; i += kWarps) {
-      const Vec3<float> point = queries[i < count ? i : 0];
+      const Vec3<float> point = queries[i].point;
       Best best({lists[warp].keys, lists[warp].indices}, own.k, kListRoom, job.limit);
-      const bool is_plain = i < real && is_finite(point);
+      const bool is_plain = queries[i].is_plain;
       bool is_staged = fits;  // all that is listed
       // The first part is apart from the loop, since it is usually all, and far simpler.
-      bool is_done = is_plain && best.template take<true>(cloud, 0, min(size, kChunk), point);
+      bool is_done = is_plain && best.template take<true>({cloud, 0, min(size, kChunk), point});
       for (uint32_t first = 0; !is_done || size > kChunk;) {
         // What is left are ties, and distances that are not finite, which no ball holds.
         if constexpr (Best::kIsNearest) {
@@ -119,19 +153,20 @@ __device__ void search_staged_rows(const SearchJob<float>& job, const Writer& wr
         if (first >= size) break;
         if (first % kCapacity == 0) reload(first);
         is_done = is_plain && best.wants_later() &&
-                  best.template take<false>(cloud, first, min(size - first, kChunk), point);
+                  best.template take<false>({cloud, first, min(size - first, kChunk), point});
       }
-      if (!fits && i - warp + kWarps < count) reload(0);
-      if (i >= count) break;
-      const Query<float> query{b, own.first_query + (begin + i), point, begin + i < own.asked,
-                               own.base};
+      if (!fits) {
+        if (i - warp + kWarps < count) reload(0);
+        if (i >= count) break;
+      }
+      const Query<float> query{own.b, first_row + i, point, i < real, own.base};
       best.template finish<true>();
       write(query, best.found,
             [&](uint32_t i) { return is_staged ? cloud.point(i) : load_point(own.points, i); });
       warp_sync();
     }
   };
-  for_each_cloud_of_block(job.batch, job.queries, blockIdx.x, job.rows_a_block, search_cloud);
+  job.for_each_cloud(blockIdx.x, search_cloud);
   job.require_sound_clouds();
 }
 
@@ -167,13 +202,14 @@ __global__ __launch_bounds__(kTreeSearchWarps* kWarp, kGeneral ? 4 : 8) void sea
     empty = {long_lists.keys + start, long_lists.indices + start};
   }
   const bool has_tree = !kGeneral || tree.points;
-  const auto search_cloud = [&](int64_t b, uint32_t begin, uint32_t end) {
-    const CloudSearch<T> own(job, b);
+  const auto search_cloud = [&](const CloudSearch<T>& own) {
+    const int64_t b = own.b;
+    const uint32_t begin = own.begin, end = own.end;
     const CloudTree<T> boxes = tree.of(b);
     const auto top = boxes.top();
     const IndexedPoint<T>* sorted = order.points ? order.of(b).points : nullptr;
     const uint32_t count = uniform<uint32_t>(order.points ? order.cloud.length(b) : 0);
-    const uint32_t in_order = count <= job.queries.span(b) ? count : 0;
+    const uint32_t in_order = count <= own.span ? count : 0;
     const uint32_t run = (end - begin + kTreeSearchWarps - 1) / kTreeSearchWarps;
     // A tree may come from the caller, so its indices are clamped.
     const auto point_of = [&](uint32_t i) { return load_point(own.points, min(i, own.size - 1)); };
@@ -199,7 +235,7 @@ __global__ __launch_bounds__(kTreeSearchWarps* kWarp, kGeneral ? 4 : 8) void sea
   };
   const int64_t rows = job.queries.rows(job.batch);
   for (int64_t block = blockIdx.x; block * job.rows_a_block < rows; block += gridDim.x)
-    for_each_cloud_of_block(job.batch, job.queries, block, job.rows_a_block, search_cloud);
+    job.for_each_cloud(block, search_cloud);
   job.require_sound_clouds();
 }
 

@@ -253,18 +253,4 @@ __device__ void scan_points(const T* xyz, uint32_t begin, uint32_t end, Vec3<T> 
   }
 }
 
-// Deals a batch's rows to the blocks, `each` a block, whatever clouds they are in. Calls
-// body(b, begin, end) on the whole block for each cloud's part, counted within the cloud.
-template <class T, class Body>
-__device__ void for_each_cloud_of_block(int64_t batch, const Cloud<T>& cloud, int64_t block,
-                                        int each, Body body) {
-  const int64_t first = block * each, last = min(first + each, cloud.rows(batch));
-  for (int64_t b = cloud.cloud_of(first, batch); b < batch && cloud.first(b) < last; ++b) {
-    const int64_t start = cloud.first(b);
-    const uint32_t begin = max<int64_t>(first - start, 0);
-    const uint32_t end = min(last - start, cloud.span(b));
-    if (begin < end) body(b, uniform(begin), uniform(end));
-  }
-}
-
 }  // namespace rx
