@@ -2,20 +2,21 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from pipeline.options import add_run_options
 from pipeline.recipes import Recipe, cosine
 from pipeline.run import Run, launch
-from pipeline.scans import generated_pairs, pairs_from_folder
+from pipeline.scans import generated_pairs, pairs_from_folder, read_scan
 from pipeline.shapes import ShapeSet, Split
 from pipeline.training import train
 from pipeline.views import contrastive_loss, right_matches
 from torch import nn
 
 import riconv_ext as rx
-from riconv_ext.commands.arguments import positive
+from riconv_ext.commands.arguments import add_columns, positive
 
 
 def warm_up_then_fall(progress: float) -> float:
@@ -30,7 +31,8 @@ def load_scans(run: Run) -> ShapeSet:
     options = run.options
     torch.manual_seed(options.seed)
     if options.data:
-        pairs = pairs_from_folder(Path(options.data), options.pairs, options.voxel_size)
+        read = partial(read_scan, voxel_size=options.voxel_size, columns=options.columns)
+        pairs = pairs_from_folder(Path(options.data), options.pairs, read)
     else:
         pairs = generated_pairs(options.pairs)
     training, held_out = (Split(each, torch.zeros(len(each))).to(run.device) for each in pairs)
@@ -85,5 +87,6 @@ if __name__ == "__main__":
     add("--pairs", type=positive, default=800, help="of views in an epoch (default: %(default)s)")
     add("--epochs", type=positive, default=16, help="(default: %(default)s)")
     add("--init", metavar="CHECKPOINT", help="fine-tune this descriptor, or `pretrained`")
+    add_columns(parser)
     add_run_options(parser, batch_size=2)
     launch(parser, main)

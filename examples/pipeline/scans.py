@@ -1,5 +1,6 @@
 """Pairs of scans for a descriptor to train on, `[S, 2, N, 3]` in voxels: generated, or a user's."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -11,6 +12,8 @@ from riconv_ext.folders import shape_files, visible_files
 from riconv_ext.registration.scan import choose_voxel_size
 
 from .scenes import SCAN_POINTS, scan_scene
+
+Reader = Callable[[Path], Tensor]
 
 _HELD_OUT_PAIRS = 16
 
@@ -24,7 +27,7 @@ def generated_pairs(count: int) -> tuple[Tensor, Tensor]:
     return pairs[:count], pairs[count:]
 
 
-def pairs_from_folder(folder: Path, count: int, voxel_size: float | None) -> tuple[Tensor, Tensor]:
+def pairs_from_folder(folder: Path, count: int, read: Reader) -> tuple[Tensor, Tensor]:
     """A tenth of the files are held out, and at least one."""
     files = shape_files(visible_files(folder))
     if len(files) < 2:
@@ -32,16 +35,16 @@ def pairs_from_folder(folder: Path, count: int, voxel_size: float | None) -> tup
     files = [files[i] for i in torch.randperm(len(files))]
     held = max(1, len(files) // 10)
     return (
-        _patches(files[held:], count, voxel_size),
-        _patches(files[:held], min(count, _HELD_OUT_PAIRS), voxel_size),
+        _patches(files[held:], count, read),
+        _patches(files[:held], min(count, _HELD_OUT_PAIRS), read),
     )
 
 
-def _patches(files: list[Path], count: int, voxel_size: float | None) -> Tensor:
+def _patches(files: list[Path], count: int, read: Reader) -> Tensor:
     """At least one of each file. A patch's points are dealt into the two scans of a pair."""
     patches = []
     for number, file in enumerate(tqdm(files, "reading scans", disable=None)):
-        scan = _read(file, voxel_size)
+        scan = read(file)
         for _ in range(max(1, len(range(number, count, len(files))))):
             offsets = scan - scan[torch.randint(len(scan), ())]
             nearest = offsets.norm(dim=1).argsort()[: 2 * SCAN_POINTS]
@@ -49,8 +52,9 @@ def _patches(files: list[Path], count: int, voxel_size: float | None) -> Tensor:
     return torch.stack(patches).unflatten(1, (2, SCAN_POINTS))
 
 
-def _read(file: Path, voxel_size: float | None) -> Tensor:
-    shape = rx.files.read_shape(file)
+def read_scan(file: Path, voxel_size: float | None, columns: rx.files.Columns) -> Tensor:
+    """Centred, thinned and in voxels."""
+    shape = rx.files.read_shape(file, columns=columns)
     points = shape.vertices if shape.faces is None else shape.sample(4 * SCAN_POINTS)
     if len(points) < 1000:
         raise ValueError(f"{file} has {len(points)} points, and a scan needs at least 1,000")
