@@ -183,8 +183,8 @@ def test_more_than_2_to_the_31_output_elements(fast_device):
 
 
 @each_op
-def test_deterministic_mode_repeats_to_the_bit(device, op):
-    inputs = surface(2, 300, torch.float32), surface(2, 200, torch.float32)
+def test_deterministic_mode_repeats_to_the_bit(device, dtype, op):
+    inputs = surface(2, 300, dtype), surface(2, 200, dtype)
     usual = evaluate(op, device, None, inputs, {})
     torch.use_deterministic_algorithms(True)
     try:

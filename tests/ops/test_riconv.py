@@ -61,6 +61,13 @@ def test_without_gradients_it_is_the_same(device, dtype, size, k, bins, channels
         assert_matches_reference("riconv", device, *inputs, tolerance=2e-4, **options)
 
 
+def test_without_gradients_on_tensor_cores(device, tf32):
+    points, features = surface(2, 100, torch.float32), torch.randn(2, 100, 8)
+    inputs, lift = (points, features, None, torch.randn(6, 72, 2)), scrambled(rx.nn.Lift()).eval()
+    with torch.no_grad():
+        assert_matches_reference("riconv", device, *inputs, k=20, lift=lift, tolerance=3e-3)
+
+
 def test_weight_is_laid_out_like_conv1d(fast_device):
     points = surface(2, 30).to(fast_device)
     features = torch.randn(2, 30, 5).double().to(fast_device)
