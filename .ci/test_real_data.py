@@ -17,6 +17,7 @@ import riconv_ext as rx
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
 FILES = [path for path in sorted((DATA / "files").iterdir()) if path.suffix not in (".h5", ".seg")]
+SCANS = [path for path in sorted((DATA / "scans").iterdir()) if path.name != "pairs.npz"]
 
 
 def example(script, *arguments):
@@ -55,7 +56,7 @@ def test_users_own_tables_read(tmp_path):
     assert (len(shapes.train.labels), len(shapes.test.labels)) == (6, 1)
 
 
-@pytest.mark.parametrize("path", sorted((DATA / "scans").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", SCANS, ids=lambda path: path.name)
 def test_scans_equal_brute_force(path):
     exact = rx.load_points(path)[None]
     distances = rx.knn(exact, exact, 16)[0][0].sqrt()

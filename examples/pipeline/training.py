@@ -130,7 +130,8 @@ def _restore(run: Run) -> tuple[Any, dict[str, Any]] | None:
 
 def _log(run: Run, history: History) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(max(history, key=len)))
+    fullest = max(history, key=len)
+    writer = csv.DictWriter(text, list(fullest))
     writer.writeheader()
     writer.writerows(history)
     run.write("metrics.csv", text.getvalue())

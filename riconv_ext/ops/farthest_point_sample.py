@@ -39,7 +39,7 @@ def farthest_point_sample(
     read = clouds.read("points", points, lengths, ptr, "D")
     clouds.refuse_transposed("points", read)
     points, counts = read.points, None
-    if type(count) is not int and (isinstance(count, Sequence) or getattr(count, "ndim", 0)):
+    if type(count) is not int and (isinstance(count, Sequence) or getattr(count, "ndim", False)):
         counts = _read_counts(count, read)
         count = max([0, *counts])
     count = checks.count("count", count, 0)  # type: ignore[arg-type]

@@ -1,5 +1,7 @@
 """The arguments that every neighbour search shares."""
 
+from typing import Any
+
 from torch import Tensor
 
 from ..padding import is_alias
@@ -60,7 +62,7 @@ def read_reach(k: int, radius: float | None, searched: Clouds) -> tuple[int, flo
     return k, None
 
 
-def layout_of(asked: Clouds, searched: Clouds) -> dict[str, Tensor | None]:
+def layout_of(asked: Clouds, searched: Clouds) -> dict[str, Any]:
     """As the references take it."""
     return dict(
         query_lengths=asked.lengths, lengths=searched.lengths, query_ptr=asked.ptr, ptr=searched.ptr
