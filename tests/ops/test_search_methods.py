@@ -1,8 +1,10 @@
 """Sizes and orders of points that take a GPU's searches down each of their paths."""
 
+import itertools
+
 import pytest
 import torch
-from support import assert_close, lattice
+from support import assert_close, lattice, surface
 
 import riconv_ext as rx
 
@@ -70,3 +72,40 @@ def test_chamfer_in_double_precision(device, sizes):
         want = rx.reference.knn(own[:, ::37], other, 1)
         assert_close(distances[side][:, ::37], want[0][..., 0])
         assert_close(indices[side][:, ::37], want[1][..., 0])
+
+
+@pytest.mark.parametrize(("size", "k"), [(4000, 40), (300, 130)])
+def test_normals_in_a_tree_and_from_long_lists(device, size, k):
+    points = surface(1, size, torch.float32)
+    got = rx.estimate_normals(rx.Index(points.to(device)), k).cpu()
+    neighbors = points[0, rx.reference.knn(points[:, ::50], points, k)[1][0]].double()
+    centered = neighbors - neighbors.mean(1, keepdim=True)
+    want = torch.linalg.eigh(centered.mT @ centered).eigenvectors[..., 0]
+    assert (got[0, ::50] * want).sum(1).abs().min() > 0.9999
+
+
+@pytest.mark.parametrize("radius", [3, 14])
+def test_balls_are_counted_and_listed_in_a_tree(device, dtype, radius):
+    points = lattice(1, 5000, 40, dtype)[0]
+    got = rx.radius_search(points[:30].to(device), rx.Index(points.to(device)), radius)
+    want = rx.reference.radius_search(points[:30], points, radius)
+    for ours, theirs in zip(got, want, strict=True):
+        assert_close(ours, theirs)
+
+
+def test_packed_clouds_in_trees(device):
+    """Their sizes leave the trees with up to three levels, and blocks that span several."""
+    ptr = torch.tensor([0, 0, 20, 1300, 1301, 40000])
+    a, b = lattice(2, 40000, 80).to(device)
+    asked = torch.tensor([0, 2, 5, 9, 10, 21])
+    starts = ptr.to(device)
+    got = rx.knn(b[:21], rx.Index(a, ptr=starts), 25, query_ptr=asked.to(device))
+    want = rx.reference.knn(b[:21].cpu(), a.cpu(), 25, query_ptr=asked, ptr=ptr)
+    for ours, theirs in zip(got, want, strict=True):
+        assert_close(ours, theirs)
+
+    options = dict(direction="a_to_b", point_reduction="none", return_indices=True)
+    _, nearest = rx.chamfer_distance(b, a, a_ptr=starts, b_ptr=starts, **options)
+    for start, end in itertools.pairwise(ptr[1:].tolist()):
+        want = rx.reference.knn(b[start:end:97].cpu(), a[start:end].cpu(), 1)[1][:, 0]
+        assert_close(nearest[start:end:97], start + want)
