@@ -36,7 +36,7 @@ void sweep(int64_t size, int64_t next, int64_t count, int64_t* out, MeasureFrom 
     Vec<T> best = splat<T>(kTaken);
     Vec<I> where{};
     for (int64_t chunk = 0; chunk < padded; chunk += kChunk) {
-      Vec<T> most;
+      Vec<T> most{};
       for (int j = 0; j < kChunk; j += W) {
         const Vec<T> d = min(load(distances + chunk + j), measure(chunk + j));
         store(distances + chunk + j, d);
