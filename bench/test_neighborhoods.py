@@ -44,6 +44,10 @@ def packed(points):
 @pytest.mark.parametrize("contender", ["ours", "scipy"])
 def test_radius_search(measure, data, contender, clouds):
     name, points = clouds
+    if len(points) == 1:  # the crowd at a sensor's feet would give scipy gigabytes of lists
+        crowds = rx.knn(points, points, 200)[0][..., -1] < typical_radius(points, 16) ** 2
+        points = points[~crowds][None]
+        name = f"{name.split(',')[0]}, {points.shape[1]:,}"
     radius, (flat, ptr) = typical_radius(points, 16), packed(points)
 
     def ours():
