@@ -35,8 +35,10 @@ def interpolate(
     rows = widen(searched.read_rows("values", values, "C"))
     k = checks.count("k", k, 1)
     if not native.has_kernels(rows):
-        given = searched.as_given(searched.points), asked.as_given(asked.points)
-        return reference.interpolate(values, *given, k, **search.layout_of(asked, searched))
+        points, queries = searched.as_given(searched.points), asked.as_given(asked.points)
+        return reference.interpolate(
+            values, points, queries, k, **search.layout_of(asked, searched)
+        )
     distances, indices = find_neighbors(asked, searched, k, None)
     output, _ = _interpolate(rows, cast(distances, rows.dtype), indices)
     return asked.as_given(cast(output, values.dtype))
