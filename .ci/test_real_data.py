@@ -91,6 +91,16 @@ def test_the_classifier_learns_modelnet40(modelnet40, tmp_path):
     assert upright > 30 and rotated == pytest.approx(upright, abs=0.3)
 
 
+def test_the_pretrained_classifier(modelnet40, tmp_path):
+    """On every sixteenth test shape, where a score's standard error is up to 4 points."""
+    runpy.run_path(str(DATA / "unpack.py"))["main"](DATA / "modelnet10.npz", tmp_path)
+    measure = runpy.run_path(str(ROOT / "bench" / "accuracy.py"))["measure"]
+    scores = dict(measure(modelnet40, tmp_path, step=16))
+    assert scores.pop("voxel shapes whose class changes") == 0 and min(scores.values()) > 78
+    for name in "ModelNet40", "300 points", "ModelNet10":
+        assert scores[f"{name} as files"] == pytest.approx(scores[name], abs=1)
+
+
 def test_a_moved_copy_finds_its_original_among_1000(modelnet40, tmp_path):
     for folder in "few", "originals", "copies":
         (tmp_path / folder).mkdir()

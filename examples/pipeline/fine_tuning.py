@@ -9,7 +9,9 @@ import riconv_ext as rx
 
 
 def load_initial(source: str, *kinds: type) -> nn.Module:
-    model = rx.load_checkpoint(source)[0]
+    """A checkpoint's model, or for "pretrained" the one in the package."""
+    shipped = source == "pretrained"
+    model = rx.models.Classifier.pretrained() if shipped else rx.load_checkpoint(source)[0]
     if not isinstance(model, kinds):
         raise ValueError(f"--init holds a {type(model).__name__}; this needs a {kinds[0].__name__}")
     return model

@@ -73,7 +73,7 @@ def add_protocol_and_recipe(parser: argparse.ArgumentParser, recipes: Collection
     add(
         "--init",
         metavar="CHECKPOINT",
-        help="fine-tune this model on the data's classes, in place of a recipe",
+        help="fine-tune this model, or `pretrained`, on the data's classes, in place of a recipe",
     )
     add("--bfloat16", action="store_true", help="train under autocast")
     add_unprepared(parser)

@@ -1,4 +1,7 @@
-"""Print each file's class."""
+"""Print each file's class.
+
+With no checkpoint, it is one of ModelNet40's, from the model in the package.
+"""
 
 import argparse
 

@@ -10,19 +10,22 @@ from torch import Tensor
 
 from ..checkpoint import load_checkpoint
 from ..files import Shape, normalized
+from ..models import Classifier, SixWaysUp
 from ..models.preparation import Model
 from ..rotations import Up
 from .inputs import Reader, expand
 
 
 class Job:
-    """`kinds` are the models that the command takes."""
+    """`kinds` are the models that the command takes. With `SixWaysUp`, it needs no checkpoint."""
 
     def __init__(self, options: argparse.Namespace, *kinds: type[Model]) -> None:
         paths = [Path(name) for name in options.files]
         self.facts: dict[str, Any] = {}
         if paths[0].suffix.lower() in (".pt", ".pth"):
             model = self._load(paths.pop(0), kinds)
+        elif SixWaysUp in kinds:
+            model = Classifier.pretrained()
         else:
             raise ValueError(f"name a {kinds[0].__name__}'s checkpoint (.pt) before the files")
         if not paths:

@@ -1,6 +1,7 @@
 """Find each file's most similar shapes in a folder, and draw them.
 
-A folder's embeddings are kept for the next search.
+With no checkpoint, it uses the classifier in the package. A folder's embeddings are kept for the
+next search.
 """
 
 import argparse

@@ -9,6 +9,8 @@ from ..padding import mean_over_points
 from .head import Head
 from .preparation import Model
 from .pyramid import Encoder, Stage
+from .shipped import load_shipped
+from .six_ways_up import SixWaysUp
 
 STAGES = (Stage(256, 64, 4, 128), Stage(128, 32, 2, 256), Stage(64, 16, 1, 512))
 _UNSAMPLED = Stage(None, 32, 2, 64)
@@ -52,6 +54,11 @@ class Classifier(Model):
         stages = (_UNSAMPLED, *STAGES) if layers == 4 else STAGES[:layers]
         self.encoder = Encoder(stages, axis, geometry, lift)
         self.head = Head(stages[-1].channels, 512, 256, num_classes)
+
+    @staticmethod
+    def pretrained() -> SixWaysUp:
+        """The package's classifier of ModelNet40's classes, on the CPU and in evaluation mode."""
+        return load_shipped(SixWaysUp, "modelnet40")
 
     def forward(
         self, points: Tensor, lengths: Tensor | None = None, *, votes: bool = False

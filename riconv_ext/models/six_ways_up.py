@@ -29,6 +29,7 @@ STAGES = (
 )
 _FRAME_SAMPLES = 512  # as good a frame as from every point, and it ignores their density
 _WAYS = 6
+_VIEWS_IN_CACHE = 24  # on a CPU, more at once are slower
 
 
 class Geometry(NamedTuple):
@@ -102,16 +103,21 @@ class SixWaysUp(Model):
         """
         geometry = self._geometry(points, lengths)
         if up is not None:
-            hidden = self.head(self._pool(geometry, *_right_and_wrong_ways(geometry.frame, up)))
+            hidden = self.head(self._pool(geometry, *_right_and_wrong_ways(geometry.frame, up))[0])
             return torch.cat([self.scores(hidden), self.uprightness(hidden)], 1)
-        hidden = self.head(self._pool_every_way(geometry)).unflatten(0, (-1, _WAYS))
+        hidden = self.head(self._pool_every_way(geometry)[0]).unflatten(0, (-1, _WAYS))
         joint = self.scores(hidden).log_softmax(2) + self.uprightness(hidden).log_softmax(1)
         return joint.logsumexp(1)
 
     def encode(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """Unit embeddings `[B, 768]`: each pooled feature's maximum over the six views."""
-        pooled = self._pool_every_way(self._geometry(points, lengths))
-        return F.normalize(pooled.unflatten(0, (-1, _WAYS)).amax(1), dim=1)
+        """Unit embeddings `[B, 1408]`: each pooled feature's maximum over the six views.
+
+        Three layers' maxima and means weigh alike. The earlier layers suit shapes with limbs.
+        """
+        layers = self._pool_every_way(self._geometry(points, lengths), depth=3)
+        largest = (pooled.unflatten(0, (-1, _WAYS)).amax(1) for pooled in layers)
+        blocks = [F.normalize(block, dim=1) for both in largest for block in both.chunk(2, 1)]
+        return F.normalize(torch.cat(blocks, 1), dim=1)
 
     def _geometry(self, points: Tensor, lengths: Tensor | None) -> Geometry:
         points, lengths, *_ = self.prepare(points, lengths)
@@ -139,22 +145,27 @@ class SixWaysUp(Model):
             source, lengths = queries, None
         return Geometry(frame, points, picks, all_groups, all_radii)
 
-    def _pool_every_way(self, geometry: Geometry) -> Tensor:
+    def _pool_every_way(self, geometry: Geometry, depth: int = 1) -> list[Tensor]:
         views = torch.arange(geometry.points.shape[0] * _WAYS, device=geometry.points.device)
-        return self._pool(geometry, views // _WAYS, views % _WAYS)
+        in_pieces = views.is_cpu and not self.training and not torch.compiler.is_compiling()
+        pieces = views.split(_VIEWS_IN_CACHE) if in_pieces else [views]
+        pooled = [self._pool(geometry, some // _WAYS, some % _WAYS, depth) for some in pieces]
+        return [torch.cat(layer) for layer in zip(*pooled, strict=True)]
 
-    def _pool(self, geometry: Geometry, clouds: Tensor, ways: Tensor) -> Tensor:
-        """The last layer's maximum and mean, for each of `clouds` stood one of `ways` up."""
+    def _pool(
+        self, geometry: Geometry, clouds: Tensor, ways: Tensor, depth: int = 1
+    ) -> list[Tensor]:
+        """The last `depth` layers' maxima and means, for `clouds` stood those `ways` up."""
         coordinates = _coordinates(geometry.points.index_select(0, clouds), ways)
         queries = gather(coordinates, geometry.picks.index_select(0, clouds))
-        places, features = coordinates[..., :4], None
+        places, features, outputs = coordinates[..., :4], None, []
         for layer, shared, radii in zip(self.layers, geometry.groups, geometry.radii, strict=True):
             groups = Groups(*(part.index_select(0, clouds) for part in shared))
             queries = queries[:, : radii.shape[1]]
             features = layer(places, features, queries, groups, radii.index_select(0, clouds))
             places = queries[..., :4]
-        assert features is not None
-        return torch.cat([features.max(1)[0], features.mean(1)], 1)
+            outputs.append(features)
+        return [torch.cat([out.max(1)[0], out.mean(1)], 1) for out in outputs[-depth:]]
 
 
 def _coordinates(points: Tensor, ways: Tensor) -> Tensor:

@@ -19,21 +19,30 @@ def test_round_trip(tmp_path, build, dtype):
     assert torch.equal(loaded(points), model(points)) and extra == {"classes": ["cup"]}
 
 
-FORMAT_1 = json.loads((Path(__file__).parent / "checkpoint_format_1.json").read_text())
+FORMATS = {
+    version: json.loads((Path(__file__).parent / f"checkpoint_format_{version}.json").read_text())
+    for version in (1, 2)
+}
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_format_1_still_loads_and_means_the_same(tmp_path, name):
-    """The file lists version 1's tensors, and the output when they hold a fixed pattern."""
-    stored = FORMAT_1[name]
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in FORMATS for name in FORMATS[v]])
+def test_each_format_still_loads_and_means_the_same(tmp_path, version, name):
+    """The file lists that version's tensors, and the output when they hold a fixed pattern."""
+    stored = FORMATS[version][name]
     state = {key: pattern(shape) for key, shape in stored["shapes"].items()}
     contents = dict(
-        format_version=1, model=stored["model"], settings=stored["settings"], state=state, extra={}
+        format_version=version,
+        model=stored["model"],
+        settings=stored["settings"],
+        state=state,
+        extra={},
     )
     torch.save(contents, tmp_path / "old.pt")
     rx.save_checkpoint(tmp_path / "again.pt", rx.load_checkpoint(tmp_path / "old.pt")[0])
+    points = (pattern([1, 90, 3]) - 0.02) * 9
+    points = points[0] * 5 if name == "descriptor" else points  # one scan, in voxels
     for file in "old.pt", "again.pt":
-        out = rx.load_checkpoint(tmp_path / file)[0]((pattern([1, 90, 3]) - 0.02) * 9)
+        out = rx.load_checkpoint(tmp_path / file)[0](points)
         assert out.flatten()[:4].tolist() == pytest.approx(stored["output"], rel=1e-6)
 
 

@@ -27,6 +27,9 @@ def test_parameter_counts_are_the_papers():
 def test_a_training_step_equals_the_references(fast_device, build, monkeypatch):
     """The reference is what devices without kernels run."""
     model, points = build().double().to(fast_device), surface(3, 90).to(fast_device)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0  # the frame's signs are arbitrary, so the masks would meet other views
     clone, results = copy.deepcopy(model), []
     for each in model, clone:
         torch.manual_seed(1)
