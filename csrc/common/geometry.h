@@ -81,21 +81,28 @@ RX_HOST_DEVICE S squared_distance(const Vec3<S>& a, const Vec3<S>& b) {
   return dot(d, d);
 }
 
-// Above three dimensions: the sum of difference(c) squared, in eight partial sums that do not wait
-// for each other.
+constexpr int kPartialSums = 8;
+
+template <class S>
+RX_HOST_DEVICE S add_partial_sums(const S (&s)[kPartialSums]) {
+  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
+// Above three dimensions: the sum of difference(c) squared, in partial sums that do not wait for
+// each other.
 template <class S, class Difference>
 RX_HOST_DEVICE S sum_of_squares(int64_t dimensions, Difference difference) {
-  S s[8] = {};
+  S s[kPartialSums] = {};
   int64_t c = 0;
   const auto add = [&](int j) {
     const S d = difference(c + j);
     s[j] = Math<S>::fma(d, d, s[j]);
   };
-  for (; c + 8 <= dimensions; c += 8)
-    for (int j = 0; j < 8; ++j) add(j);
-  for (int j = 0; j < 8; ++j)
+  for (; c + kPartialSums <= dimensions; c += kPartialSums)
+    for (int j = 0; j < kPartialSums; ++j) add(j);
+  for (int j = 0; j < kPartialSums; ++j)
     if (c + j < dimensions) add(j);
-  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+  return add_partial_sums(s);
 }
 
 template <class T>

@@ -22,14 +22,6 @@ struct PointRows {
   int64_t dimensions;
 };
 
-// As sum_of_squares keeps and adds them.
-constexpr int kPartialSums = 8;
-
-template <class T>
-__device__ T add_partial_sums(const T (&s)[kPartialSums]) {
-  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
-}
-
 // It lives in shared memory, and the whole block calls it.
 template <class T>
 class DistanceTile {
