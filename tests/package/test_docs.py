@@ -9,18 +9,19 @@ import pytest
 from commands import run_example
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+LINK = r"\]\(([^)]+)\)"
 PYTHON_BLOCK = r"(?s)```python\n(.*?)```"
 
 
-def found(pattern):
-    matches = [(page, match) for page in PAGES for match in re.findall(pattern, page.read_text())]
+def found(pattern, pages):
+    matches = [(page, match) for page in pages for match in re.findall(pattern, page.read_text())]
     return [
         pytest.param(page, match, id=f"{page.stem}-{i}") for i, (page, match) in enumerate(matches)
     ]
 
 
-@pytest.mark.parametrize(("page", "code"), found(PYTHON_BLOCK))
+@pytest.mark.parametrize(("page", "code"), found(PYTHON_BLOCK, DOCS))
 def test_python_examples(page, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile(code, page.name, "exec"), {})
@@ -45,9 +46,14 @@ def test_example_commands(tmp_path, monkeypatch):
     assert ran == {script.name for script in (ROOT / "examples").glob("*.py")}
 
 
-@pytest.mark.parametrize(("page", "target"), found(r"\]\(([^)#]+)"))
+@pytest.mark.parametrize(("page", "target"), found(LINK, [ROOT / "README.md", *DOCS]))
 def test_links(page, target):
-    assert (page.parent / target).exists()
+    name, _, anchor = target.partition("#")
+    path = page.parent / name if name else page
+    assert path.exists()
+    if anchor:
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
+        assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_demonstration(capsys):
