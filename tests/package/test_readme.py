@@ -58,4 +58,4 @@ def test_commands(west, capsys):
         printed[command.split()[0]] = capsys.readouterr().out
     assert printed["classify"].startswith("chair.off: chair")
     assert printed["similar"].index("seat.stl") < printed["similar"].index("pill.obj")
-    assert torch.allclose(rx.load_points(next(Path("aligned").glob("*.ply"))), west, atol=0.01)
+    assert torch.allclose(rx.load_points(next(Path("registered").glob("*.ply"))), west, atol=0.01)
