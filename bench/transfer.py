@@ -92,6 +92,7 @@ def main(data, out):
         print(f"search, {name}: {score:.3f} mAP", flush=True)
     for name, arguments in {
         "fine-tuned": ["--init", stand_in / "checkpoint.pt"],
+        "paper": ["--epochs", 30],
         "principal": ["--recipe", "principal", "--epochs", 30],
     }.items():
         history = trained(out / name, *arguments, *quick, few_data)[1]["history"]
