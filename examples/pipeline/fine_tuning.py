@@ -8,7 +8,7 @@ from torch import nn
 import riconv_ext as rx
 
 
-def load_initial(source: str, *kinds: type) -> nn.Module:
+def load_initial(source: str, *kinds: type[nn.Module]) -> nn.Module:
     """A checkpoint's model, or for "pretrained" the one in the package."""
     shipped = source == "pretrained"
     model = rx.models.Classifier.pretrained() if shipped else rx.load_checkpoint(source)[0]
