@@ -16,8 +16,8 @@ __device__ inline uint32_t warp_transpose(uint32_t word) {
   for (int step = kWarp / 2; step; step /= 2) {
     const bool is_upper = lane_id() & step;
     const uint32_t other = from_partner(word, step), kept = is_upper ? ~low_halves : low_halves;
-    const int turn = is_upper ? kWarp - step : step;
-    word = (word & kept) | ((other << turn | other >> (kWarp - turn)) & ~kept);
+    const int shift = is_upper ? kWarp - step : step;
+    word = (word & kept) | ((other << shift | other >> (kWarp - shift)) & ~kept);
     low_halves ^= low_halves << step / 2;
   }
   return word;
