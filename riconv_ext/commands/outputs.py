@@ -1,6 +1,7 @@
 """Writing a result for each of a user's files, over nothing that is already there."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,11 @@ def empty_folder(folder: Path, advice: str = "") -> Path:
     if any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty: choose another --out{advice}")
     return folder
+
+
+def unused_name(stem: str, suffix: str = "") -> Path:
+    names = (Path(f"{stem}-{n}{suffix}" if n > 1 else stem + suffix) for n in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def output_paths(files: list[Path], folder: Path) -> dict[Path, Path]:

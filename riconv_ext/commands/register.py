@@ -18,7 +18,7 @@ from ..registration.scan import at_most
 from ..storage import atomic_writer
 from . import pictures
 from .arguments import add_columns
-from .outputs import empty_folder, output_paths, write_ply
+from .outputs import empty_folder, output_paths, unused_name, write_ply
 
 _MESH_SAMPLES, _DRAWN_POINTS = 100_000, 15_000
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", type=Path, help="the scan or mesh to move")
     add("target", type=Path, help="the one that stays, in the same units")
-    add("--out", type=Path, default="registered", help="a new folder (default: %(default)s)")
+    add("--out", type=Path, help="a new folder for the results (default: a new name, here)")
     add("--voxel-size", type=float, help="the detail to work at (default: chosen from the scans)")
     add("--descriptor", type=Path, metavar="CHECKPOINT", help="one that you trained")
     add_columns(parser)
@@ -38,10 +38,11 @@ def run(options: argparse.Namespace) -> None:
     descriptor = _load(options.descriptor).to(device) if options.descriptor else None
     shapes = [read_shape(p, columns=options.columns) for p in (options.source, options.target)]
     source, target = (_points(shape).to(device) for shape in shapes)
-    folder = empty_folder(options.out)
+    folder = empty_folder(options.out) if options.out else unused_name("registered")
     result = register(source, target, options.voxel_size, descriptor=descriptor)
     if not result.success:
         raise ValueError(result.reason)
+    folder.mkdir(exist_ok=True)
 
     # Survey coordinates multiply a rotation's rounding by millions, so every digit is kept.
     rows = "".join(" ".join(f"{x:24.17g}" for x in row) + "\n" for row in result.transform.tolist())

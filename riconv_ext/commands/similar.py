@@ -5,7 +5,6 @@ next search.
 """
 
 import argparse
-import itertools
 import sys
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from . import pictures
 from .arguments import add_model_and_files, positive
 from .embeddings import embed, embed_library
 from .job import Job
-from .outputs import empty_folder
+from .outputs import empty_folder, unused_name
 
 _MOST_DRAWN = 8  # rows, and columns
 
@@ -32,7 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     job = Job(options, SixWaysUp, Autoencoder)
-    picture = empty_folder(options.out) / "matches.png" if options.out else _unused_name()
+    picture = (
+        empty_folder(options.out) / "matches.png" if options.out else unused_name("matches", ".png")
+    )
     library = embed_library(job, options.among)
     if not library:
         raise ValueError("none of the files to search could be read")
@@ -50,11 +51,6 @@ def run(options: argparse.Namespace) -> None:
         pictures.clouds(picture, [_panels(job, row) for row in drawn[:_MOST_DRAWN]], job.up)
         print(f"The matches are drawn in {picture}", file=sys.stderr)
     job.read.fail_if_any_skipped()
-
-
-def _unused_name() -> Path:
-    names = (Path(f"matches-{n}.png" if n > 1 else "matches.png") for n in itertools.count(1))
-    return next(name for name in names if not name.exists())
 
 
 def _panels(job: Job, row: list[tuple[Path, str]]) -> list[pictures.Panel]:

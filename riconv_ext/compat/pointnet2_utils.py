@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ..ops import checks
 from ..ops.farthest_point_sample import farthest_point_sample
 from ..ops.gather import gather
 from ..ops.knn import ball_query as _ball_query
@@ -12,6 +13,7 @@ from .padded import lengths_for
 
 def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """`[B, npoint]`, from point 0, which also fills the slots past N."""
+    _check(xyz=xyz)
     return farthest_point_sample(xyz, npoint, lengths=lengths_for(npoint, xyz)).int().clamp_(min=0)
 
 
@@ -28,6 +30,7 @@ def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:
 
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """Unsquared distances, with no gradient, and indices into `known`: both `[B, M, 3]`."""
+    _check(unknown=unknown, known=known)
     squared, indices = knn(unknown.detach(), known.detach(), 3, lengths=lengths_for(3, known))
     return squared.sqrt(), indices.int().clamp_(min=0)
 
@@ -40,9 +43,16 @@ def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
     """`[B, M, nsample]`. A ball's first point fills its spare slots, and point 0 an empty ball."""
+    _check(xyz=xyz, new_xyz=new_xyz)
     lengths = lengths_for(nsample, xyz)
     found = _ball_query(new_xyz.detach(), xyz.detach(), radius, nsample, lengths=lengths)[1].int()
     return torch.where(found < 0, found[..., :1].clamp(min=0), found)
+
+
+def _check(**clouds: Tensor) -> None:
+    """Our ops take any dimension, and would read `[B, 3, N]` as three points."""
+    for name, points in clouds.items():
+        checks.tensor(name, points, ("B", "N", 3))
 
 
 class QueryAndGroup(nn.Module):

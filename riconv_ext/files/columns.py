@@ -91,7 +91,7 @@ def _find_table(lines: list[_Line]) -> tuple[int, str | None]:
         for separator in _SEPARATORS:
             if line.numbers(separator) >= 3 and _ROW.match(line.text):
                 return start, separator
-    raise Fault("no line holds three numbers")
+    raise Fault("no line holds three numbers, written with no thousands separators")
 
 
 def _find_axes(

@@ -12,7 +12,7 @@ from .shape import Fault
 
 def text_lines(data: bytes) -> Iterator[str]:
     if b"\0" in data:
-        raise Fault("it is not UTF-8 text")
+        raise Fault("it is not UTF-8 text: save it as UTF-8")
     return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace")
 
 

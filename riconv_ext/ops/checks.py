@@ -31,6 +31,8 @@ def tensor(
         hint = f"; did you mean {name}.transpose(1, 2)?" if swapped else ""
         hint = f"; for one cloud, pass {name}[None]" if unbatched else hint
         hint += f", or for one channel, {name}[..., None]" * (unbatched and shape[-1] == "C")
+        is_batch = value.dim() == 3 and len(shape) == 2 and shape[1] == "D"
+        hint += f"; pack a batch as {name}.flatten(0, 1), with a ptr" * is_batch
         expected = ", ".join(map(str, shape))
         raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}{hint}")
     if kind == "floating-point":

@@ -45,8 +45,12 @@ class Registration:
     def success(self) -> bool:
         return not self.reason
 
+    def __bool__(self) -> bool:
+        return self.success
+
     def apply(self, points: Tensor) -> Tensor:
         """Moves `[..., 3]` from the source's frame to the target's."""
+        checks.tensor("points", points, (*"*" * (getattr(points, "ndim", 2) - 1), 3))
         moved = move(points.reshape(-1, 3), self.transform[:3].to(points.device, torch.float64))
         return moved.view(points.shape).to(torch.promote_types(points.dtype, self.transform.dtype))
 
@@ -90,6 +94,8 @@ def register(
             if attempts[-1].score >= _SURE_SCORE and attempts[-1].result.success:
                 break
         result = _choose(attempts)
+        _check_precision("source", source.dtype, a_center, result.voxel_size)
+        _check_precision("target", target.dtype, b_center, result.voxel_size)
         transform = result.transform.clone()
         transform[:3, 3] += b_center - transform[:3, :3] @ a_center
     return replace(result, transform=transform.to(dtype))
@@ -121,6 +127,15 @@ def _check_voxels(a: Tensor, b: Tensor, size: float) -> None:
                 f"voxel_size {size} leaves the {name} {count} points, and it needs at least "
                 f"{MIN_POINTS}: pass a smaller one, or none"
             )
+
+
+def _check_precision(name: str, dtype: torch.dtype, center: Tensor, voxel_size: float) -> None:
+    spacing = torch.finfo(dtype).eps * float(center.abs().max())
+    if spacing > voxel_size:
+        raise ValueError(
+            f"{name} is so far from the origin that {dtype} keeps only steps of about "
+            f"{spacing:.2g}: read it as float64, as load_points does"
+        )
 
 
 def _center(points: Tensor) -> Tensor:

@@ -63,3 +63,14 @@ def test_the_grouping_modules():
     assert whole.tolist() == [[[[0, 5, 6]], [[1, 1, 1]], [[1, 1, 1]], [[7, 8, 9]]]]
     assert torch.equal(p2.GroupAll(False)(cloud, None, features), whole[:, 3:])
     assert torch.equal(p2.GroupAll()(cloud, None), whole[:, :3])
+
+
+def test_channels_first_clouds_are_refused():
+    xyz = torch.rand(2, 3, 50)
+    for call in (
+        lambda: p2.furthest_point_sample(xyz, 8),
+        lambda: p2.ball_query(0.2, 4, xyz, xyz),
+        lambda: p2.three_nn(xyz, xyz),
+    ):
+        with pytest.raises(ValueError, match="transpose"):
+            call()

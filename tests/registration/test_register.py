@@ -65,6 +65,10 @@ def test_survey_coordinates_keep_their_precision():
     result = rx.register(source, target)
     assert result.transform.dtype == torch.float64 and error(result, source, target) < 1e-5
     assert (result.apply(source) - target).abs().max() < 1e-5
+    with pytest.raises(ValueError, match="read it as float64"):
+        rx.register(source.float(), target.float())
+    with pytest.raises(TypeError, match="must be a torch"):
+        result.apply(source.numpy())
 
 
 def test_a_few_far_outliers_do_no_harm():
@@ -106,6 +110,11 @@ def test_a_shape_that_slides_is_undetermined(name, noise):
     assert result.transform.isfinite().all()
 
 
+def test_a_result_is_true_only_if_it_succeeded():
+    source, target = scene(101)
+    assert rx.register(source, target) and not rx.register(source, scene(102)[0], 0.07)
+
+
 def test_a_symmetric_shape_is_undetermined():
     rays = torch.randn(2, 20000, 3)
     source, target = rays / rays.abs().amax(2, True) * torch.tensor([1, 0.7, 0.4])
@@ -139,7 +148,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         np.save(name, points.numpy())
     with pytest.raises(SystemExit, match="do not overlap"):
         main(["register", "a.npy", "other.npy", "--voxel-size", "0.07"])
-    assert not any((tmp_path / "registered").iterdir())
+    assert not (tmp_path / "registered").exists()
 
     main(["register", "a.npy", "b.npy"])
     printed, transform = capsys.readouterr().out, np.loadtxt("registered/transform.txt")
@@ -151,4 +160,6 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     )
     assert (tmp_path / "registered/before_and_after.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit, match="not empty"):
-        main(["register", "a.npy", "b.npy"])
+        main(["register", "a.npy", "b.npy", "--out", "registered"])
+    main(["register", "a.npy", "b.npy"])
+    assert (np.loadtxt("registered-2/transform.txt") == transform).all()
