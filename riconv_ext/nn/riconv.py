@@ -71,10 +71,8 @@ class RIConv(nn.Module):
             raise ValueError(
                 f"this layer takes features of shape [B, N, {self.in_channels}], not None"
             )
-        if features is not None and not self.in_channels and features.shape[-1] > 0:
-            raise ValueError(
-                "this layer takes no features: call it as layer(points, None, queries)"
-            )
+        if not self.in_channels and isinstance(features, Tensor) and features.shape[-1] > 0:
+            raise ValueError("this layer takes no features: call layer(points, None, queries)")
         if features is not None:
             features = searched.read_rows("features", features, self.in_channels)
         weight, lift = parameter(self, "weight"), child(self, "lift")

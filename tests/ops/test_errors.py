@@ -65,6 +65,8 @@ HUGE = torch.zeros(1, 1, 3).expand(1, 2**31, 3)
         (lambda: rx.group(P, k=2, bins=1, frame=P[:, :3]), ValueError, "'principal'"),
         (lambda: rx.bin_pool(P, (P, P, P)), TypeError, "riconv_ext.Groups"),
         (lambda: rx.riconv(P, P, None, W, k=4), ValueError, r"weight .* \[C_out, 7, bins\]"),
+        (lambda: rx.nn.RIConv(0, 4, 4, 2)(P, P[:, :9]), ValueError, "takes no features"),
+        (lambda: rx.voxel_downsample(P, 0.1), ValueError, "with a ptr"),
         (lambda: rx.riconv(P, P[:, :9], None, W, k=4), ValueError, r"features .* \[2, 31, C_in\]"),
         (lambda: rx.riconv(P, None, None, W, W[0, 0], k=4), ValueError, r"bias .* \[8\]"),
         (lambda: rx.riconv(P, None, None, W, k=4, axis="z"), ValueError, "'center', 'local'"),
