@@ -62,7 +62,14 @@ def test_a_gpu_launch_gets_its_device_its_stream_and_scratch(monkeypatch):
         def get_device(self):
             return 1
 
-    kernel = mock.Mock(wraps=built_for_tests("emulator", False).principal_frame)
+    def on_cpu(value):
+        return value.as_subclass(torch.Tensor) if torch.is_tensor(value) else value
+
+    def emulate(like, arguments, *rest):
+        arguments = {name: on_cpu(value) for name, value in arguments.items()}
+        built_for_tests("emulator", False).principal_frame(on_cpu(like), arguments, *rest)
+
+    kernel = mock.Mock(wraps=emulate)
     monkeypatch.setattr(native, "back_end", {"cuda": mock.Mock(principal_frame=kernel)}.get)
     monkeypatch.setattr(torch.cuda, "_exchange_device", enter := mock.Mock(return_value=0))
     monkeypatch.setattr(torch.cuda, "_maybe_exchange_device", leave := mock.Mock())
