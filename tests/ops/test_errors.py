@@ -110,7 +110,11 @@ def test_a_failed_launch_is_an_exception():
             return 999
 
     points = P.as_subclass(OnNoSuchGpu)
-    arguments = dict(points=points, frame=torch.empty(2, 3, 3), variances=torch.empty(2, 3))
+    shapes = dict(center=(2, 3), frame=(2, 3, 3), variances=(2, 3))
+    arguments = {
+        name: torch.zeros(shape).as_subclass(OnNoSuchGpu) for name, shape in shapes.items()
+    }
+    arguments["points"] = points
     with pytest.raises(RuntimeError, match="CUDA error"):
         native.back_end("cuda").principal_frame(
             points, arguments, False, 1, 0, lambda _, size: torch.empty(size), None
