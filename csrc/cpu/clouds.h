@@ -23,6 +23,8 @@ void check_ptr(const Context&, const Cloud<T>& cloud, int64_t batch) {
     if (!cloud.is_sound(b, batch)) refuse("falls to", cloud.ptr[b + 1]);
 }
 
+constexpr int64_t kLeastForThreads = 128;  // points; fewer take less time than waking a thread
+
 // Runs body(b, threads) for each pair of clouds. A pair that is more than one thread's part of the
 // batch gets them all.
 template <class T, class Body>
@@ -37,6 +39,7 @@ void for_each_cloud(const Context& context, int64_t batch, const Cloud<T>& first
     total += work(b);
     most = max(most, work(b));
   }
+  if (total < kLeastForThreads) return parallel_clouds(1, batch, body);
   if (most * threads <= total) return parallel_clouds(threads, batch, body);
   const auto is_large = [&](int64_t b) { return work(b) * threads > total; };
   parallel_for(most == total ? 1 : threads, batch, [&](int64_t b) {
