@@ -61,7 +61,9 @@ def call_on_rows(module: nn.Module, rows: Tensor, lengths: Tensor | None) -> Ten
     if not isinstance(module, nn.Module):
         raise TypeError(f"a layer must be a torch.nn.Module, not {type(module).__name__}")
     if isinstance(module, tuple(_OUR_LAYERS)):
-        return zero_padding(module(rows, lengths), lengths)
+        found = module(rows, lengths)
+        is_zeroed = type(module) in _OUR_LAYERS and not is_intercepted(module)
+        return found if is_zeroed else zero_padding(found, lengths)
     if lengths is None:
         return module(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
     real = is_real(rows, lengths)
