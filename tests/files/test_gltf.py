@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pytest
+import trimesh
 
 from riconv_ext.files import read_shape
 
@@ -78,3 +79,18 @@ def test_what_cannot_be_read_rightly_is_refused(tmp_path):
     (tmp_path / "my data.bin").unlink()
     with pytest.raises(ValueError, match=r"a\.gltf.*data\.bin"):
         read_shape(path)
+
+
+@pytest.mark.parametrize("suffix", ["glb", "gltf"])
+def test_a_nested_scene_that_trimesh_wrote(tmp_path, suffix):
+    box = trimesh.creation.box([1, 2, 3])
+    outer = trimesh.transformations.rotation_matrix(0.7, [1, 2, 3])
+    outer[:3, 3] = 5e5, 5.6e6, 300
+    inner = trimesh.transformations.compose_matrix(scale=[2, 1, 3], angles=[0.1, 0.2, 0.3])
+    scene = trimesh.Scene()
+    scene.graph.update("site", matrix=outer)
+    scene.add_geometry(box, parent_node_name="site", transform=inner)
+    scene.export(tmp_path / f"scene.{suffix}")
+    want = trimesh.transform_points(box.vertices, outer @ inner)
+    got = read_shape(tmp_path / f"scene.{suffix}").vertices
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-8)
