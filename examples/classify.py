@@ -11,7 +11,7 @@ from pipeline.options import add_protocol_and_recipe, make_parser
 from pipeline.recipes import CLASSIFICATION, FINE_TUNING, Recipe, rotate_for_test
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
-from pipeline.step import Loss, in_bfloat16
+from pipeline.step import Loss
 from pipeline.tables import table
 from pipeline.training import History, predict, train
 from torch import Tensor, nn
@@ -94,7 +94,6 @@ def main(run: Run) -> None:
         kept = None if options.unprepared else points
         build = partial(Classifier, len(shapes.classes), geometry=recipe.geometry, points=kept)
 
-    loss = in_bfloat16(loss) if options.bfloat16 else loss
     model, _ = fit(run, build, shapes, recipe, options.protocol, epochs, loss)
     scores = [
         hits(model, shapes, rotation) for rotation in ("upright", options.protocol.split("/")[1])

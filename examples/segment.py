@@ -13,7 +13,6 @@ from pipeline.options import add_protocol_and_recipe, make_parser
 from pipeline.recipes import FINE_TUNING, SEGMENTATION, rotate_for_test
 from pipeline.run import Run, launch
 from pipeline.shapes import ShapeSet, Split
-from pipeline.step import in_bfloat16
 from pipeline.tables import table
 from pipeline.training import predict, train
 from torch import Tensor, nn
@@ -111,9 +110,8 @@ def main(run: Run) -> None:
     def score(model: nn.Module) -> dict[str, float]:
         return dict(list(evaluate(model, shapes, allowed, in_test)[0].items())[-2:])
 
-    step_loss = in_bfloat16(loss) if options.bfloat16 else loss
     facts: dict[str, Any] = dict(parts=parts_of_classes, part_labels=shapes.part_labels)
-    model, _ = train(run, build, step_loss, shapes, recipe, epochs, score=score, **facts)
+    model, _ = train(run, build, loss, shapes, recipe, epochs, score=score, **facts)
     upright, _ = evaluate(model, shapes, allowed, "upright")
     rotated, predicted = evaluate(model, shapes, allowed, in_test)
     unmasked, _ = evaluate(model, shapes, allowed, in_test, knows_category=False)

@@ -41,6 +41,7 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
         metavar="FRACTION",
         help="score on held-out training shapes, not the test set",
     )
+    add("--bfloat16", action="store_true", help="train under autocast")
     add_run_options(parser, batch_size)
     return parser
 
@@ -75,7 +76,6 @@ def add_protocol_and_recipe(parser: argparse.ArgumentParser, recipes: Collection
         metavar="CHECKPOINT",
         help="fine-tune this model, or `pretrained`, on the data's classes, in place of a recipe",
     )
-    add("--bfloat16", action="store_true", help="train under autocast")
     add_unprepared(parser)
 
 

@@ -18,7 +18,7 @@ from . import pictures
 from .recipes import Recipe
 from .run import Run
 from .shapes import ShapeSet
-from .step import Loss, Step
+from .step import Loss, Step, in_bfloat16
 
 Model = TypeVar("Model", bound=nn.Module)
 History = list[dict[str, float]]
@@ -55,6 +55,7 @@ def train(
     model, saved = _restore(run) or (build(), {})
     model.to(run.device).train()
     history: History = saved.get("history", [])
+    loss = in_bfloat16(loss) if run.options.bfloat16 else loss
     step = Step(model, loss, shapes.train, recipe, parallel=run.processes > 1)
     if saved:
         step.restore(saved["optimizer"])
