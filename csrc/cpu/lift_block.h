@@ -1,64 +1,14 @@
 // The lift's working set: the real rows of a few queries, packed, and their hidden activations.
-// It fits the core's own caches, so the [rows, channels] tensors never reach memory. Every product
-// is the one register-tiled routine below, with channels along the lanes.
+// It fits the core's own caches, so the [rows, channels] tensors never reach memory.
 #pragma once
 
 #include <algorithm>
 
 #include "common/neighborhood.h"
-#include "cpu/buffer.h"
+#include "cpu/product.h"
 #include "kernels/lift_pool.h"
 
 namespace rx {
-
-// A matrix whose element (i, j) is data[i * row_step + j * column_step].
-template <class T>
-struct Strided {
-  const T* data;
-  int row_step, column_step;
-};
-
-// A tile is this many vectors wide, and as tall as the registers allow.
-template <class T>
-constexpr int kTileVectors = min(kVectorBytes == 64 ? 4 : 2, kHidden / kLanes<T>);
-template <class T>
-constexpr int kTileColumns = kTileVectors<T> * kLanes<T>;
-constexpr int kTileRows = 6;
-
-// Calls finish(i, j, vector) with the tile of a b that starts at (row, column).
-template <int kRows, class T, class Finish>
-RX_HOST_DEVICE void multiply_tile(Strided<T> a, const T* b, int b_step, int depth, int row,
-                                  int column, Finish finish) {
-  constexpr int W = kLanes<T>, kVectors = kTileVectors<T>;
-  Vec<T> sums[kRows][kVectors] = {};
-  const T* left = a.data + row * a.row_step;
-  b += column;
-#pragma GCC unroll 4
-  for (int d = 0; d < depth; ++d, left += a.column_step, b += b_step) {
-    Vec<T> right[kVectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * W);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      const Vec<T> factor = splat(left[r * a.row_step]);
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = multiply_add(factor, right[v], sums[r][v]);
-    }
-  }
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r)
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) finish(row + r, column + v * W, sums[r][v]);
-}
-
-// The whole product with b [depth, columns]. `rows` is rounded up to a multiple of kRows.
-template <int kRows = kTileRows, class T, class Finish>
-RX_HOST_DEVICE void multiply(Strided<T> a, const T* b, int rows, int depth, int columns,
-                             Finish finish) {
-  for (int row = 0; row < rows; row += kRows)
-    for (int column = 0; column < columns; column += kTileColumns<T>)
-      multiply_tile<kRows>(a, b, columns, depth, row, column, finish);
-}
 
 template <class T>
 RX_HOST_DEVICE void add_to(double* totals, Vec<T> v) {
@@ -119,18 +69,18 @@ class LiftBlock {
       size += filled;
     } while (size + rows_.bins.k <= kUsual + rows_.bins.k / 2 && queries < kUsual);
     starts[queries] = size;
-    multiply(Strided<T>{x_, kStep, 1}, weights_, size, width_ + 1, kHidden,
-             [this](int r, int c, Vec<T> v) { store(h + r * kHidden + c, relu(v)); });
+    multiply<kHidden>(Strided<T>{x_, kStep, 1}, weights_, size, width_ + 1,
+                      [this](int r, int c, Vec<T> v) { store(h + r * kHidden + c, relu(v)); });
     return queries > 0;
   }
 
   // Takes the gradient of h before its ReLU, [size, kHidden], to the layer's weights (adding to
   // grad_weights [width + 1, kHidden]) and to its input (adding to grad_features, if given).
   void backward(const T* grad, double* grad_weights, T* grad_features) const {
-    multiply<5>(Strided<T>{x_, 1, kStep}, grad, width_ + 1, size, kHidden,
-                [&](int f, int c, Vec<T> v) {
-                  if (f <= width_) add_to<T>(grad_weights + f * kHidden + c, v);
-                });
+    multiply<kHidden, 5>(Strided<T>{x_, 1, kStep}, grad, width_ + 1, size,
+                         [&](int f, int c, Vec<T> v) {
+                           if (f <= width_) add_to<T>(grad_weights + f * kHidden + c, v);
+                         });
     for (int q = 0; grad_features && q < queries; ++q) {
       T* out = grad_features + (first_query + q) * rows_.bins.k * width_;
       for (int r = starts[q]; r < starts[q + 1]; ++r)

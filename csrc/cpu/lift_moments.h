@@ -1,4 +1,4 @@
-// The moments that stand in for the lift's batch norms, and the dense part of its backward pass.
+// The moments that stand in for the lift's batch norms.
 // Short runs of rows are summed in T and added up in double.
 #pragma once
 
@@ -54,24 +54,26 @@ void sum_feature_products(const Context& context, const Rows<T>& rows, double* p
 }
 
 // The same of h.
-template <class T>
+template <class Factor, class T>
 void sum_hidden_products(const Context& context, const Rows<T>& rows, const Folded<T>& hidden,
                          double* products) {
-  constexpr int kSize = kHidden + 1, W = kLanes<T>, kRows = 4;
+  constexpr int kSize = kHidden + 1, W = kLanes<T>, kRows = 8;
   const auto add_range = [&](int64_t begin, int64_t end, double* partial) {
     const auto block = std::make_unique<LiftBlock<T>>(rows, hidden, begin, end);
+    const Buffer<Factor> room(LiftBlock<T>::kCapacity * kHidden);
+    const auto add = [&](int i, int j, Vec<T> v) { add_to<T>(partial + i * kSize + j, v); };
     while (block->advance()) {
-      const T* h = block->h;
+      const Factor* h = pair_runs<kHidden>(block->h, block->size, room.get());
+      const int depth = (block->size + kPacked<Factor> - 1) / kPacked<Factor>;
+      const Strided<Factor> transposed{h, 1, kHidden};
       for (int row = 0; row < kHidden; row += kRows)
-        for (int column = row / kTileColumns<T> * kTileColumns<T>; column < kHidden;
-             column += kTileColumns<T>)
-          multiply_tile<kRows>(
-              Strided<T>{h, 1, kHidden}, h, kHidden, block->size, row, column,
-              [&](int i, int j, Vec<T> v) { add_to<T>(partial + i * kSize + j, v); });
-      Vec<T> sums[kHidden / W] = {};
-      for (int r = 0; r < block->size; ++r)
-        for (int c = 0; c < kHidden; c += W) sums[c / W] += load(h + r * kHidden + c);
-      for (int c = 0; c < kHidden; ++c) partial[c * kSize + kHidden] += sums[c / W][c % W];
+        for (int column = row / W * W; column < kHidden; column += W)
+          multiply_tile<kRows, 1>(transposed, h, kHidden, depth, row, column, add);
+      // The sums are of the same rounded factors, or variances would lose their precision.
+      const Factor one = kOne<Factor>;
+      multiply<kHidden, 1>(Strided<Factor>{&one, 0, 0}, h, 1, depth, [&](int, int c, Vec<T> v) {
+        for (int lane = 0; lane < W; ++lane) partial[(c + lane) * kSize + kHidden] += v[lane];
+      });
       partial[kSize * kSize - 1] += block->size;
     }
   };
@@ -100,42 +102,6 @@ void multiply_moments(const NormedLinear<T>& layer, const double* products, doub
     }
   }
   std::copy_n(products + layer.width * side, side, moments + layer.channels * side);
-}
-
-// Adds to sums[width + 1, kHidden], and to the features' gradient, what comes to h through the
-// output layer's statistics: an affine function of h.
-template <class T>
-void add_dense_gradient(const Context& context, const LiftPoolBackward<T>& args,
-                        const Folded<T>& hidden, const NormGradient<double>* norms, double* sums) {
-  const NormedLinear<T>& output = args.output.layer;
-  alignas(64) T factors[kLifted * (kHidden + 1)];
-  for (int c = 0; c < kLifted; ++c) {
-    T* row = factors + c * (kHidden + 1);
-    for (int i = 0; i < kHidden; ++i) row[i] = T(norms[c].slope) * output.row(c)[i];
-    row[kHidden] = norms[c].offset - norms[c].slope * output.saved_norm(c).statistics.mean;
-  }
-  alignas(64) T slope[(kHidden + 1) * kHidden];  // its last row is the constant term
-  multiply<3>(Strided<T>{factors, 1, kHidden + 1}, output.linear, kHidden + 1, kLifted, kHidden,
-              [&](int i, int j, Vec<T> v) { store(slope + i * kHidden + j, v); });
-
-  const auto add_range = [&](int64_t begin, int64_t end, double* grad_weights) {
-    const auto block = std::make_unique<LiftBlock<T>>(args.rows, hidden, begin, end);
-    const Buffer<T> buffer(LiftBlock<T>::kCapacity * kHidden);
-    T *const grad = buffer.get(), *const h = block->h;
-    while (block->advance()) {
-      multiply(Strided<T>{h, kHidden, 1}, slope, block->size, kHidden, kHidden,
-               [&](int r, int c, Vec<T> v) {
-                 v += load(slope + kHidden * kHidden + c);
-                 store(grad + r * kHidden + c, load(h + r * kHidden + c) <= 0 ? Vec<T>{} : v);
-               });
-      block->backward(grad, grad_weights, args.grad_features);
-    }
-  };
-  const int size = (args.rows.width + 1) * kHidden;
-  double total[(kMaxLiftWidth + 1) * kHidden];
-  parallel_sum(context.threads, args.rows.bins.queries, lift_grain(args.rows), size, total,
-               add_range);
-  for (int i = 0; i < size; ++i) sums[i] += total[i];
 }
 
 }  // namespace rx

@@ -28,6 +28,7 @@ struct Lift {
   Running<T> hidden_running = read_running<T>(call, "hidden_", kHidden);
   Running<T> output_running = read_running<T>(call, "output_", kLifted);
   bool tensor_cores = call->flag("tensor_cores");  // TF32 is allowed
+  bool autocast = call->flag("autocast");          // and on a CPU, bfloat16
 };
 
 // The lift's largest output in each bin, the first of equals. Where that is 0, or the bin is empty,
@@ -66,6 +67,7 @@ struct LiftPoolBackward {
   LayerGradient<T> hidden = read_layer_gradient<T>(call, "hidden_", kHidden, rows.width);
   LayerGradient<T> output = read_layer_gradient<T>(call, "output_", kLifted, kHidden);
   bool tensor_cores = call->flag("tensor_cores");
+  bool autocast = call->flag("autocast");
   bool training = call->flag("training");
   const uint8_t* argmax = rows.bins.template cells<uint8_t>(call, "lifted_argmax", kLifted);
   int64_t stride = call->size("grad_pooled", 3, kLifted);

@@ -156,7 +156,7 @@ def _lift_pool(
         hidden_mean=hidden_mean, hidden_variance=hidden_variance, hidden_batches=hidden_batches,
         hidden_momentum=hidden_momentum, output_mean=output_mean, output_variance=output_variance,
         output_batches=output_batches, output_momentum=output_momentum,
-        tensor_cores=allows_tf32(autocast), training=training, pooled=pooled,
+        tensor_cores=allows_tf32(autocast), autocast=autocast, training=training, pooled=pooled,
         lifted_argmax=lifted_argmax, **pooling,
     )  # fmt: skip
     return pooled, argmax, lifted_argmax, hidden_saved, output_saved
@@ -197,7 +197,7 @@ def _lift_pool_backward(
         "lift_pool_backward", features, ranks.all_reduce(group),
         features=features, offsets=offsets, hidden_eps=hidden_eps, hidden_saved=hidden_saved,
         output_eps=output_eps, output_saved=output_saved, tensor_cores=allows_tf32(autocast),
-        training=training, lifted_argmax=lifted_argmax, grad_pooled=grad_pooled,
+        autocast=autocast, training=training, lifted_argmax=lifted_argmax, grad_pooled=grad_pooled,
         grad_features=grad_features if needs_features else None, **parameters, **grads,
     )  # fmt: skip
     return grad_features, *grads.values()  # type: ignore[return-value]

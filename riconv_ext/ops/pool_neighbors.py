@@ -63,6 +63,6 @@ def _pool_neighbors(
         hidden_eps=hidden_eps, output_linear=output_linear, output_weight=output_weight,
         output_bias=output_bias, output_eps=output_eps, hidden_mean=hidden_mean,
         hidden_variance=hidden_variance, output_mean=output_mean, output_variance=output_variance,
-        tensor_cores=allows_tf32(autocast), values=values, pooled=pooled,
+        tensor_cores=allows_tf32(autocast), autocast=autocast, values=values, pooled=pooled,
     )  # fmt: skip
     return pooled

@@ -31,7 +31,10 @@ def exact_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def is_autocast(like: Tensor) -> bool:
-    return like.is_cuda and torch.is_autocast_enabled("cuda")
+    """Whether the lift's products may be rounded: to TF32 on a GPU, and to bfloat16 on a CPU."""
+    if like.is_cuda:
+        return torch.is_autocast_enabled("cuda")
+    return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def allows_tf32(autocast: bool) -> bool:

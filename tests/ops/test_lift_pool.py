@@ -59,6 +59,29 @@ def test_tensor_cores_stay_near_the_reference(device, tf32, width, k):
     )
 
 
+@pytest.mark.parametrize(
+    ("width", "k", "queries"), [(4, 40, 7), (12, 21, 7), (4, 255, 2), (3, 1, 301)]
+)
+def test_autocast_stays_near_the_reference(fast_device, width, k, queries):
+    groups = random_groups(width, k, 3, torch.float32, queries)
+    lift = scrambled(rx.nn.Lift(width))
+
+    def lowered(*arguments):
+        with torch.autocast(fast_device.type, torch.bfloat16):
+            return rx.lift_pool(*arguments)
+
+    def both(groups):
+        got = evaluate(lowered, fast_device, None, (groups, lift), {})
+        return got, evaluate(rx.reference.lift_pool, "cpu", torch.float64, (groups, lift), {})
+
+    got, want = both(groups)
+    assert_close(got[0], want[0], 2e-2)
+    torch.nn.init.constant_(lift.output.norm.bias, 10)
+    a_slot_a_bin = torch.minimum(torch.arange(k + 1), groups.offsets[..., -1:])
+    for got, want in zip(*both(groups._replace(offsets=a_slot_a_bin)), strict=True):
+        assert_close(got, want, 2e-2)
+
+
 def test_features_far_from_centred(device):
     groups = random_groups(4, 32, 2, torch.float32)
     groups = groups._replace(features=groups.features + 300)
