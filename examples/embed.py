@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch.nn.functional as F
 from pipeline import embedding_scores as scores
+from pipeline.embedding_targets import embedding_targets
 from pipeline.options import add_unprepared, make_parser, positive
 from pipeline.recipes import EMBEDDING
 from pipeline.run import Run, launch
@@ -23,6 +25,7 @@ class Row:
     papers_svm: str | None = None  # ModelNet10 / ModelNet40; None leaves the row out of Table 2
     aligned: bool = False
     augmented: bool = False  # rotated afresh at each step, where the paper rotates its data once
+    guided: bool = False  # its code also learns `embedding_targets`
     transfer_repeats: int = 1  # to be fair to a baseline, it sees R times the data
 
 
@@ -31,8 +34,9 @@ ROWS = {
     "unaligned": Row(dict(preset="baseline"), "0.652 / 0.627", "79.0 / 65.1", transfer_repeats=2),
     "paper-r1": Row(dict(preset="paper", copies=1), "0.724 / 0.722"),
     "paper": Row(dict(preset="paper", copies=2), "0.753 / 0.726", "84.7 / 74.4"),
-    "default": Row(dict(preset="default"), papers_svm="-", augmented=True),
+    "default": Row(dict(preset="default"), papers_svm="-", augmented=True, guided=True),
 }
+_GUIDANCE = 0.1  # the weight of the targets' loss, beside the Chamfer distance
 
 
 def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
@@ -44,14 +48,23 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
     if not (row.aligned or row.augmented):
         shapes = replace(shapes, train=scores.unaligned(shapes.train, shapes.up, repeats))
 
-    recipe = replace(EMBEDDING, thin=not options.unprepared)
+    if row.guided:
+        targets = embedding_targets(shapes.train.points, shapes.up, sizes["width"])
+        shapes = replace(shapes, train=Split(shapes.train.points, labels=targets))
+
+    rate = EMBEDDING.learning_rate * (512 / sizes["width"]) ** 0.5  # narrow layers bear more
+    recipe = replace(EMBEDDING, learning_rate=rate, thin=not options.unprepared)
 
     def posed(points: Tensor) -> Tensor:
         return scores.rotate_by_degrees(points, shapes.up)[0] if row.augmented else points
 
     def loss(model: nn.Module, batch: Split) -> Tensor:
         points = posed(batch.points)
-        return rx.chamfer_distance(model(*recipe.thinned(points)), points)
+        decoded, code = model(*recipe.thinned(points), with_code=True)
+        distance = rx.chamfer_distance(decoded, points)
+        if not row.guided:
+            return distance
+        return distance + _GUIDANCE * (1 - F.cosine_similarity(code.float(), batch.labels).mean())
 
     def build() -> Autoencoder:
         kept = None if options.unprepared else shapes.train.points.shape[1]
@@ -135,10 +148,16 @@ def main(run: Run) -> None:
     larger = run.load(options.transfer, points) if options.transfer else None
     if not options.data and larger is None:
         shapes, larger = shapes.with_classes(shapes.classes[:6]), shapes
+    if options.tables == ["2"] and larger is None:
+        raise ValueError("Table 2 needs --transfer")
 
-    report = clustering_table(run, shapes)
-    run.write("results.txt", f"{report}\n")
-    run.report(report if larger is None else f"{report}\n\n{transfer_table(run, shapes, larger)}")
+    reports = []
+    if "1" in options.tables:
+        reports.append(clustering_table(run, shapes))
+        run.write("results.txt", f"{reports[0]}\n")
+    if "2" in options.tables and larger is not None:
+        reports.append(transfer_table(run, shapes, larger))
+    run.report("\n\n".join(reports))
 
 
 if __name__ == "__main__":
@@ -151,6 +170,7 @@ if __name__ == "__main__":
         default=list(ROWS),
         help="the rows to run (default: all)",
     )
+    add("--tables", nargs="+", choices=["1", "2"], default=["1", "2"], help="(default: both)")
     add(
         "--transfer",
         metavar="DATA",
@@ -169,8 +189,8 @@ if __name__ == "__main__":
     add(
         "--geometry",
         choices=["paper", "principal"],
-        default="paper",
-        help="the RIConv encoder's features",
+        default="principal",
+        help="the RIConv encoder's features (default: %(default)s)",
     )
     add_unprepared(parser)
     launch(parser, main)

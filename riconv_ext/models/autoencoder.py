@@ -99,17 +99,25 @@ class Autoencoder(Model):
         self.quaternion = QuaternionNetwork(width) if self.pose == "quaternion" else None
         self.register_buffer("embedding_mean", torch.zeros(width))
 
-    def forward(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """The reconstruction `[B, grid * grid, 3]`, in the input's pose, position and scale."""
+    def forward(
+        self, points: Tensor, lengths: Tensor | None = None, *, with_code: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """The reconstruction `[B, grid * grid, 3]`, in the input's pose, position and scale.
+
+        `with_code` also returns what it was decoded from, `[B, width]`, for a loss of its own.
+        `encode` gives that code, which with `unit_length` it centres and normalises.
+        """
         points, lengths, center, radius, _ = self._centered(points, lengths)
-        decoded = self.decoder(self._code(points, lengths)).to(points.dtype)
+        code = self._code(points, lengths)
+        decoded = self.decoder(code).to(points.dtype)
         if self.quaternion is not None:
             matrices = rotations.from_quaternions(self.quaternion(points, lengths))
             decoded = rotations.rotate(decoded, matrices)
         elif self.pose == "search":
             angles = search_angle(decoded, points, lengths, self.up, thorough=not self.training)
             decoded = rotations.rotate(decoded, rotations.about(self.up, angles))
-        return decoded * radius + center
+        decoded = decoded * radius + center
+        return (decoded, code) if with_code else decoded
 
     def encode(self, points: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Embeddings `[B, width]`. In evaluation, every call gives the same."""
