@@ -1,4 +1,4 @@
-// The lift's working set: the real rows of a few queries, packed, and their hidden activations.
+// The lift's working set: the hidden activations of a few queries' real rows, packed.
 // It fits the core's own caches, so the [rows, channels] tensors never reach memory.
 #pragma once
 
@@ -12,7 +12,8 @@ namespace rx {
 
 template <class T>
 RX_HOST_DEVICE void add_to(double* totals, Vec<T> v) {
-  for (int lane = 0; lane < kLanes<T>; ++lane) totals[lane] += v[lane];
+  typedef double Wide __attribute__((vector_size(kLanes<T> * sizeof(double)), aligned(8)));
+  *reinterpret_cast<Wide*>(totals) += __builtin_convertvector(v, Wide);
 }
 
 // A layer with its batch norm folded in: [width + 1, channels], the shift last.
@@ -42,52 +43,38 @@ template <class T>
 class LiftBlock {
  public:
   static constexpr int kCapacity = kMaxLiftSlots + 2 * kTileRows, kUsual = 96;
-  static constexpr int kStep = kMaxLiftWidth + 4;  // of a row of x: its features, then a 1
 
   LiftBlock(const Rows<T>& rows, const Folded<T>& hidden, int64_t begin, int64_t end)
-      : rows_(rows), width_(rows.width), next_(begin), end_(end), weights_(hidden.weights) {
-    const int used = min<int64_t>(kCapacity, (end - begin) * rows.bins.k + kTileRows);
-    std::fill_n(x_, used * kStep, 0);
-    for (int r = 0; r < used; ++r) x_[r * kStep + width_] = 1;
-  }
+      : rows_(rows), next_(begin), end_(end), weights_(hidden.weights) {}
 
-  // Packs the next few queries and computes h. False when there are none.
+  // Takes the next few queries and computes h. False when there are none.
   bool advance() {
     first_query = next_;
     queries = size = 0;
     do {
       if (next_ == end_) break;
-      const T* features = rows_.of(next_);
-      const int filled = rows_.bins.filled(next_++);
-      if (width_ == kPaperFeatures)
-        pack<kPaperFeatures>(features, filled);
-      else if (width_ == kPrincipalFeatures)
-        pack<kPrincipalFeatures>(features, filled);
-      else
-        for (int j = 0; j < filled; ++j) std::copy_n(features + j * width_, width_, x(size + j));
       starts[queries++] = size;
-      size += filled;
+      size += rows_.bins.filled(next_++);
     } while (size + rows_.bins.k <= kUsual + rows_.bins.k / 2 && queries < kUsual);
     starts[queries] = size;
-    multiply<kHidden>(Strided<T>{x_, kStep, 1}, weights_, size, width_ + 1,
-                      [this](int r, int c, Vec<T> v) { store(h + r * kHidden + c, relu(v)); });
+    with_width([this](auto width) { this->template forward<decltype(width)::value>(); });
+    std::fill_n(h + size * kHidden, kTileRows * kHidden, 0);  // products read whole tiles
     return queries > 0;
   }
 
-  // Takes the gradient of h before its ReLU, [size, kHidden], to the layer's weights (adding to
+  // Takes the gradient of h, [size, kHidden], through its ReLU to the layer's weights (adding to
   // grad_weights [width + 1, kHidden]) and to its input (adding to grad_features, if given).
   void backward(const T* grad, double* grad_weights, T* grad_features) const {
-    multiply<kHidden, 5>(Strided<T>{x_, 1, kStep}, grad, width_ + 1, size,
-                         [&](int f, int c, Vec<T> v) {
-                           if (f <= width_) add_to<T>(grad_weights + f * kHidden + c, v);
-                         });
+    with_width([&](auto width) {
+      this->template add_weights_gradient<decltype(width)::value>(grad, grad_weights);
+    });
     for (int q = 0; grad_features && q < queries; ++q) {
-      T* out = grad_features + (first_query + q) * rows_.bins.k * width_;
+      T* out = grad_features + (first_query + q) * rows_.bins.k * rows_.width;
       for (int r = starts[q]; r < starts[q + 1]; ++r)
-        for (int f = 0; f < width_; ++f) {
+        for (int f = 0; f < rows_.width; ++f) {
           Vec<T> sum{};
-          for (int c = 0; c < kHidden; c += kLanes<T>)
-            sum = multiply_add(load(grad + r * kHidden + c), load(weights_ + f * kHidden + c), sum);
+          for (int c = 0; c < kHidden; c += W)
+            sum = multiply_add(through_relu(grad, r, c), load(weights_ + f * kHidden + c), sum);
           *out++ += lane_sum(sum);
         }
     }
@@ -99,20 +86,77 @@ class LiftBlock {
   alignas(64) T h[kCapacity * kHidden];
 
  private:
-  T* x(int r) { return x_ + r * kStep; }
+  static constexpr int W = kLanes<T>;
+
+  // The usual widths are constants, so that their weights and sums stay in registers. 0 is any.
+  template <class Body>
+  RX_HOST_DEVICE void with_width(Body body) const {
+    if (rows_.width == kPaperFeatures)
+      body(std::integral_constant<int, kPaperFeatures>{});
+    else if (rows_.width == kPrincipalFeatures)
+      body(std::integral_constant<int, kPrincipalFeatures>{});
+    else
+      body(std::integral_constant<int, 0>{});
+  }
+
+  // As many vectors of channels as the registers hold for each feature.
+  template <int kWidth>
+  static constexpr int kVectors = kVectorBytes == 64 || kWidth == kPaperFeatures ? 2 : 1;
 
   template <int kWidth>
-  void pack(const T* features, int count) {
-    T* to = x(size);
-    for (int j = 0; j < count; ++j)
-      memcpy(to + j * kStep, features + j * kWidth, kWidth * sizeof(T));
+  void forward() {
+    constexpr int V = kVectors<kWidth>;
+    const int width = kWidth ? kWidth : rows_.width;
+    for (int c = 0; c < kHidden; c += V * W) {
+      Vec<T> weights[kMaxLiftWidth + 1][V];
+#pragma GCC unroll 17
+      for (int f = 0; f <= width; ++f)
+        for (int v = 0; v < V; ++v) weights[f][v] = load(weights_ + f * kHidden + c + v * W);
+      for (int q = 0; q < queries; ++q) {
+        const T* x = rows_.of(first_query + q);
+        for (int r = starts[q], end = starts[q + 1]; r < end; ++r, x += width)
+#pragma GCC unroll 2
+          for (int v = 0; v < V; ++v) {
+            Vec<T> sum = weights[width][v];
+#pragma GCC unroll 16
+            for (int f = 0; f < width; ++f) sum = multiply_add(splat(x[f]), weights[f][v], sum);
+            store(h + r * kHidden + c + v * W, relu(sum));
+          }
+      }
+    }
+  }
+
+  template <int kWidth>
+  void add_weights_gradient(const T* grad, double* grad_weights) const {
+    constexpr int V = kVectors<kWidth>;
+    const int width = kWidth ? kWidth : rows_.width;
+    for (int c = 0; c < kHidden; c += V * W) {
+      Vec<T> sums[kMaxLiftWidth + 1][V] = {};
+      for (int q = 0; q < queries; ++q) {
+        const T* x = rows_.of(first_query + q);
+        for (int r = starts[q], end = starts[q + 1]; r < end; ++r, x += width)
+#pragma GCC unroll 2
+          for (int v = 0; v < V; ++v) {
+            const Vec<T> g = through_relu(grad, r, c + v * W);
+            sums[width][v] += g;
+#pragma GCC unroll 16
+            for (int f = 0; f < width; ++f) sums[f][v] = multiply_add(splat(x[f]), g, sums[f][v]);
+          }
+      }
+#pragma GCC unroll 17
+      for (int f = 0; f <= width; ++f)
+        for (int v = 0; v < V; ++v) add_to<T>(grad_weights + f * kHidden + c + v * W, sums[f][v]);
+    }
+  }
+
+  RX_HOST_DEVICE Vec<T> through_relu(const T* grad, int row, int channel) const {
+    const int at = row * kHidden + channel;
+    return load(h + at) <= 0 ? Vec<T>{} : load(grad + at);
   }
 
   const Rows<T>& rows_;
-  int width_;
   int64_t next_, end_;
   const T* weights_;
-  alignas(64) T x_[kCapacity * kStep];
 };
 
 }  // namespace rx

@@ -137,8 +137,6 @@ void sum_hidden_gradient(const Context& context, const LiftPoolBackward<T>& args
           }
         }
       });
-      for (int i = 0, size = block->size * kHidden; i < size; i += W)
-        store(grad_h + i, load(h + i) <= 0 ? Vec<T>{} : load(grad_h + i));
       block->backward(grad_h, totals, args.grad_features);
     }
   };

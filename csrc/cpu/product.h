@@ -23,10 +23,7 @@ struct Strided {
   int row_step, column_step;
 };
 
-constexpr int kTileRows = 6;
-// A tile of a product with so many columns is this many vectors wide.
-template <class Factor, int kColumns>
-constexpr int kTileVectors = min(kVectorBytes == 64 ? 4 : 2, kColumns / kLanes<Factor>);
+constexpr int kTileRows = 6, kTileVectors = 2;  // the sums of a wider tile spill
 
 // Calls finish(i, j, vector) with the tile of a b that starts at (row, column).
 template <int kRows, int kVectors, class Factor, class Finish>
@@ -58,10 +55,9 @@ RX_HOST_DEVICE void multiply_tile(Strided<Factor> a, const Factor* b, int b_step
 template <int kColumns, int kRows = kTileRows, class Factor, class Finish>
 RX_HOST_DEVICE void multiply(Strided<Factor> a, const Factor* b, int rows, int depth,
                              Finish finish) {
-  constexpr int kVectors = kTileVectors<Factor, kColumns>;
   for (int row = 0; row < rows; row += kRows)
-    for (int column = 0; column < kColumns; column += kVectors * kLanes<Factor>)
-      multiply_tile<kRows, kVectors>(a, b, kColumns, depth, row, column, finish);
+    for (int column = 0; column < kColumns; column += kTileVectors * kLanes<Factor>)
+      multiply_tile<kRows, kTileVectors>(a, b, kColumns, depth, row, column, finish);
 }
 
 // Turns `runs` runs of kLength numbers into factors: a Pair takes an element of one run and the
