@@ -36,7 +36,8 @@ def embedding_targets(points: Tensor, up: Up, width: int) -> Tensor:
 
 def _surface_grids(points: Tensor) -> Tensor:
     """`[B, x, y, z, 3]`: how much surface faces each axis near each cell of the shape's box."""
-    normals = rx.estimate_normals(points, _NORMAL_NEIGHBORS)
+    lengths = torch.full(points.shape[:1], points.shape[1])  # so that few points are no error
+    normals = rx.estimate_normals(points, _NORMAL_NEIGHBORS, lengths=lengths)
     heading = torch.complex(normals[..., 2], normals[..., 0]).pow(4).sum(1).angle() / 4
     squaring = rx.rotations.about("y", -heading)  # of the walls with the axes
     points, normals = (rx.rotations.rotate(each, squaring) for each in (points, normals))
