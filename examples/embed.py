@@ -25,7 +25,7 @@ class Row:
     papers_svm: str | None = None  # ModelNet10 / ModelNet40; None leaves the row out of Table 2
     aligned: bool = False
     augmented: bool = False  # rotated afresh at each step, where the paper rotates its data once
-    guided: bool = False  # its code also learns `embedding_targets`
+    guided: bool = False  # its code also learns `embedding_targets`, and is whitened at the end
     transfer_repeats: int = 1  # to be fair to a baseline, it sees R times the data
 
 
@@ -73,7 +73,8 @@ def fit(run: Run, row: Row, shapes: ShapeSet, repeats: int = 1) -> Autoencoder:
         )
 
     def finish(model: Autoencoder) -> None:
-        model.fit_embedding_mean(map(posed, shapes.train.points.split(32)))
+        fit_code = model.whiten if row.guided else model.fit_embedding_mean
+        fit_code(map(posed, shapes.train.points.split(32)))
 
     epochs = options.epochs or (100 if real else 12)
     return train(run, build, loss, shapes, recipe, epochs, finish=finish)[0]

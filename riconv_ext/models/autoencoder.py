@@ -26,6 +26,9 @@ _PRESETS = {
     "baseline": ("plain_pointnet", "none", False),
 }
 EncoderKind = Literal["riconv", "rotation_set", "pointnet", "plain_pointnet"]
+_NOISE_SHARE = (
+    3e-5  # of the largest variance: whitening raises no direction more than one this small
+)
 
 
 class Autoencoder(Model):
@@ -148,8 +151,32 @@ class Autoencoder(Model):
     @torch.no_grad()
     def fit_embedding_mean(self, batches: Iterable[Tensor]) -> None:
         """Replaces the running mean that training keeps by the exact one. Call `eval()` first."""
-        codes = [self._code(*self._centered(points, None)[:2]) for points in batches]
-        self.embedding_mean.copy_(torch.cat(codes).mean(0))
+        self.embedding_mean.copy_(self._codes(batches).mean(0))
+
+    @torch.no_grad()
+    def whiten(self, batches: Iterable[Tensor]) -> None:
+        """Fits the mean too, and takes the code's spread along each direction to its square root.
+
+        A few directions hold most of a trained code's variance, and drown the others. Full
+        whitening would drown those few in turn. Reconstructions stay as they were. Call it once,
+        after training and `eval()`.
+        """
+        if len(self.f) == 0:
+            raise ValueError('encoder="plain_pointnet" has no layer to fold the whitening into')
+        codes = self._codes(batches).double()
+        mean = codes.mean(0)
+        variances, axes = torch.linalg.eigh((codes - mean).T @ (codes - mean))
+        shares = (variances / variances[-1].clamp(min=1e-30)).clamp(min=0)
+        gains = (shares + _NOISE_SHARE) ** -0.25
+        forward, inverse = (axes * gains) @ axes.T, (axes / gains) @ axes.T
+        for tensor in self.f[-1].parameters():
+            tensor.copy_(forward @ tensor.double())
+        for fold in self.decoder.first, self.decoder.second:
+            fold.from_code.weight.copy_(fold.from_code.weight.double() @ inverse)
+        self.embedding_mean.copy_(forward @ mean)
+
+    def _codes(self, batches: Iterable[Tensor]) -> Tensor:
+        return torch.cat([self._code(*self._centered(points, None)[:2]) for points in batches])
 
     def _code(self, points: Tensor, lengths: Tensor | None) -> Tensor:
         code = self.f(self.encoder(points, lengths))

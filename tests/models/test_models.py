@@ -135,6 +135,33 @@ def test_default_embeddings_are_centred_and_of_unit_length():
     assert_close(model.encode(points[:1]), -model.encode(points[1:2]), 1e-2)
 
 
+def test_whitening_takes_the_root_of_each_spread_and_keeps_reconstructions():
+    model = scrambled(Autoencoder("paper", width=6, grid=4)).double().eval()
+    points = surface(40, 30) * torch.rand(40, 1, 3)
+
+    def reconstruction_and_spreads():
+        decoded, code = model(points, with_code=True)
+        spreads = torch.linalg.svdvals(code - code.mean(0))
+        return decoded, spreads[:2] / spreads[0]
+
+    decoded, spreads = reconstruction_and_spreads()
+    model.whiten(points.split(16))
+    assert_close(reconstruction_and_spreads()[0], decoded, 1e-9)
+    assert_close(reconstruction_and_spreads()[1], spreads.sqrt(), 1e-2)
+    assert spreads[1] < 0.9
+    assert_close(model.embedding_mean, model.encode(points).mean(0), 1e-9)
+
+
+def test_whitening_needs_a_layer_and_bears_identical_shapes():
+    points = surface(1, 30, torch.float32).expand(2, -1, -1)
+    with pytest.raises(ValueError, match="no layer to fold"):
+        Autoencoder("baseline", width=8).eval().whiten([points])
+    model = Autoencoder(width=8, grid=4).eval()
+    decoded = model.canonical(points)
+    model.whiten([points])
+    assert_close(model.canonical(points), decoded, 1e-4)
+
+
 @pytest.mark.parametrize("up", "xyz")
 def test_pose_search_finds_the_angle(up):
     points, angles = surface(4, 600), torch.tensor([0.0, 1.0, -2.0, 3.0]).double()
