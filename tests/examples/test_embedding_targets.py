@@ -29,7 +29,9 @@ def test_neither_heading_nor_up_axis_matters(shapes, up, shift):
     assert (got @ got.T - want @ want.T).abs().mean() < 0.01
 
 
-@pytest.mark.parametrize("points", [torch.rand(2, 5, 3), torch.zeros(3, 20, 3), torch.rand(9, 1, 3)])
+@pytest.mark.parametrize(
+    "points", [torch.rand(2, 5, 3), torch.zeros(3, 20, 3), torch.rand(9, 1, 3)]
+)
 def test_tiny_and_degenerate_sets_have_finite_targets(points):
     targets = embedding_targets(points, "y", 7)
     assert targets.shape == (len(points), 7) and targets.isfinite().all()
