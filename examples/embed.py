@@ -105,11 +105,15 @@ def clustering_table(run: Run, shapes: ShapeSet) -> str:
     return table(header, lines, 3)
 
 
-def transfer_table(run: Run, target: ShapeSet, larger: ShapeSet) -> str:
+def other_classes(target: ShapeSet, larger: ShapeSet) -> list[str]:
     known = {name.lower() for name in target.classes}
     others = [name for name in larger.classes if name.lower() not in known]
     if not others:
         raise ValueError("--transfer must have classes that --data lacks")
+    return others
+
+
+def transfer_table(run: Run, target: ShapeSet, larger: ShapeSet, others: list[str]) -> str:
     if larger.up != target.up:  # the same axis in both, by a rotation
         shift = "xyz".index(target.up) - "xyz".index(larger.up)
         train_split, test = (
@@ -149,15 +153,17 @@ def main(run: Run) -> None:
     larger = run.load(options.transfer, points) if options.transfer else None
     if not options.data and larger is None:
         shapes, larger = shapes.with_classes(shapes.classes[:6]), shapes
-    if options.tables == ["2"] and larger is None:
+    tables = options.tables or (["1"] if larger is None else ["1", "2"])
+    if "2" in tables and larger is None:
         raise ValueError("Table 2 needs --transfer")
+    others = [] if larger is None else other_classes(shapes, larger)
 
     reports = []
-    if "1" in options.tables:
+    if "1" in tables:
         reports.append(clustering_table(run, shapes))
         run.write("results.txt", f"{reports[0]}\n")
-    if "2" in options.tables and larger is not None:
-        reports.append(transfer_table(run, shapes, larger))
+    if "2" in tables and larger is not None:
+        reports.append(transfer_table(run, shapes, larger, others))
     run.report("\n\n".join(reports))
 
 
@@ -171,7 +177,7 @@ if __name__ == "__main__":
         default=list(ROWS),
         help="the rows to run (default: all)",
     )
-    add("--tables", nargs="+", choices=["1", "2"], default=["1", "2"], help="(default: both)")
+    add("--tables", nargs="+", choices=["1", "2"], help="(default: 1, and 2 with --transfer)")
     add(
         "--transfer",
         metavar="DATA",

@@ -34,14 +34,13 @@ def make_parser(description: str | None, batch_size: int = 32) -> argparse.Argum
     )
     add_columns(parser)
     add("--points", type=positive, help="points in each shape (default: the paper's)")
-    add("--epochs", type=positive, help="(default: the paper's, or a few on generated shapes)")
+    add("--epochs", type=positive, help="(default: a full run, or a few on generated shapes)")
     add(
         "--validation",
         type=fraction,
         metavar="FRACTION",
         help="score on held-out training shapes, not the test set",
     )
-    add("--bfloat16", action="store_true", help="train under autocast")
     add_run_options(parser, batch_size)
     return parser
 
@@ -56,6 +55,7 @@ def add_run_options(parser: argparse.ArgumentParser, batch_size: int) -> None:
         help="over all processes (default: %(default)s)",
     )
     add("--score-every", type=positive, default=1, metavar="EPOCHS", help="(default: 1)")
+    add("--bfloat16", action="store_true", help="train under autocast")
     add("--seed", type=int, default=0)
     add("--deterministic", action="store_true", help="the same bits on every run, on a GPU too")
     add("--device", help="cpu or cuda (default: cuda where there is one)")

@@ -159,11 +159,12 @@ class Autoencoder(Model):
 
         A few directions hold most of a trained code's variance, and drown the others. Full
         whitening would drown those few in turn. Reconstructions stay as they were. Call it once,
-        after training and `eval()`.
+        after training and `eval()`, with batches `[B, N, 3]` of the training shapes.
         """
         if len(self.f) == 0:
-            raise ValueError('encoder="plain_pointnet" has no layer to fold the whitening into')
+            raise ValueError("the baseline's encoder has no layer to fold the whitening into")
         codes = self._codes(batches).double()
+        checks.count("the number of shapes", len(codes), 2)
         mean = codes.mean(0)
         variances, axes = torch.linalg.eigh((codes - mean).T @ (codes - mean))
         shares = (variances / variances[-1].clamp(min=1e-30)).clamp(min=0)
@@ -176,7 +177,15 @@ class Autoencoder(Model):
         self.embedding_mean.copy_(forward @ mean)
 
     def _codes(self, batches: Iterable[Tensor]) -> Tensor:
-        return torch.cat([self._code(*self._centered(points, None)[:2]) for points in batches])
+        if self.training:
+            raise ValueError("call eval() first: in training, codes are random and move the norms")
+        if isinstance(batches, Tensor) and batches.dim() == 3:
+            raise ValueError("batches must hold [B, N, 3] tensors: pass points.split(32)")
+        codes = [self._code(*self._centered(points, None)[:2]) for points in batches]
+        checks.count("the number of batches", len(codes), 1)
+        if not all(code.isfinite().all() for code in codes):
+            raise ValueError("a shape's code is not finite: its points may hold NaN or inf")
+        return torch.cat(codes)
 
     def _code(self, points: Tensor, lengths: Tensor | None) -> Tensor:
         code = self.f(self.encoder(points, lengths))

@@ -67,6 +67,14 @@ def test_embed_runs_every_experiment(runs):
     ] == [5, 3]
 
 
+@pytest.mark.parametrize("lacking", ["needs --transfer", "classes that --data lacks"])
+def test_an_impossible_table_2_is_refused_before_training(tmp_path, small, lacking):
+    request = ["--tables", 1, 2] if "needs" in lacking else ["--transfer", small[1]]
+    with pytest.raises(SystemExit, match=lacking):
+        run_example("embed.py", *small, *request, "--out", tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
 def test_iou_by_shapenetparts_convention():
     true, predicted = torch.tensor([[4, 4, 5, 5]]), torch.tensor([[4, 5, 5, 5]])
     allowed = segment.part_mask([[0], [4, 5, 6]])[1:]

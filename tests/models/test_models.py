@@ -162,6 +162,24 @@ def test_whitening_needs_a_layer_and_bears_identical_shapes():
     assert_close(model.canonical(points), decoded, 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("training", "batches", "message"),
+    [
+        (True, [torch.rand(4, 30, 3)], r"call eval\(\) first"),
+        (False, torch.rand(4, 30, 3), r"points.split"),
+        (False, [], "number of batches"),
+        (False, [torch.rand(1, 30, 3)], "number of shapes"),
+        (False, [torch.full((2, 30, 3), torch.nan)], "not finite"),
+    ],
+)
+def test_whitening_refuses_what_would_spoil_the_model(training, batches, message):
+    model = Autoencoder(width=8, grid=4).train(training)
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(ValueError, match=message):
+        model.whiten(batches)
+    assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
+
+
 @pytest.mark.parametrize("up", "xyz")
 def test_pose_search_finds_the_angle(up):
     points, angles = surface(4, 600), torch.tensor([0.0, 1.0, -2.0, 3.0]).double()
