@@ -12,8 +12,11 @@ namespace rx {
 
 template <class T>
 RX_HOST_DEVICE void add_to(double* totals, Vec<T> v) {
-  typedef double Wide __attribute__((vector_size(kLanes<T> * sizeof(double)), aligned(8)));
-  *reinterpret_cast<Wide*>(totals) += __builtin_convertvector(v, Wide);
+  typedef double Wide __attribute__((vector_size(kLanes<T> * sizeof(double))));
+  Wide sums;
+  memcpy(&sums, totals, sizeof sums);
+  sums += __builtin_convertvector(v, Wide);
+  memcpy(totals, &sums, sizeof sums);
 }
 
 // A layer with its batch norm folded in: [width + 1, channels], the shift last.

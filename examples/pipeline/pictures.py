@@ -14,21 +14,21 @@ def curves(path: Path, histories: dict[str, list[dict[str, float]]]) -> None:
     metrics = [
         name for name in next(iter(histories.values()))[-1] if name not in ("epoch", "seconds")
     ]
-    figure = new_figure(5 * len(metrics), 3.8)
+    figure = new_figure(5 * len(metrics) + 3 * (len(histories) > 1), 3.8)
     for axes, metric in zip(
         figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
     ):
-        for name, history in histories.items():
+        for number, (name, history) in enumerate(histories.items()):
             axes.plot(
                 [row["epoch"] for row in history if metric in row],
                 [row[metric] for row in history if metric in row],
-                ".-",
+                ".-" if number < 10 else "x--",  # the colours repeat after ten
                 label=name,
             )
         axes.set(xlabel="epoch", title=metric)
         axes.grid(alpha=0.3)
     if len(histories) > 1:
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     save_figure(path, figure)
 
 
