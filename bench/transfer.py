@@ -48,8 +48,8 @@ def trained(folder, *arguments):
 def autoencoder(folder, shapes):
     """As `embed.py --width 128 --grid 24 --epochs 2` trains it, without that script's scoring."""
     options = argparse.Namespace(
-        data=True, width=128, grid=24, epochs=2, geometry="paper", unprepared=False,
-        batch_size=32, seed=0, score_every=1,
+        data=True, width=128, grid=24, epochs=2, geometry="principal", unprepared=False,
+        batch_size=32, seed=0, score_every=1, bfloat16=False,
     )  # fmt: skip
     folder.mkdir(exist_ok=True)
     return embed.fit(Run(options, folder, torch.device("cpu")), embed.ROWS["default"], shapes)
