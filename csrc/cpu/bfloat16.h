@@ -1,5 +1,5 @@
 // Products of bfloat16 numbers, summed in float: twice as many a cycle as in float on AMD's Zen 4
-// and later. Intel's processors have the instruction too, but run it more slowly than floats.
+// and later. Intel's processors have the instruction too, but it has not been timed there.
 #pragma once
 
 #include "cpu/simd.h"

@@ -26,9 +26,8 @@ _PRESETS = {
     "baseline": ("plain_pointnet", "none", False),
 }
 EncoderKind = Literal["riconv", "rotation_set", "pointnet", "plain_pointnet"]
-_NOISE_SHARE = (
-    3e-5  # of the largest variance: whitening raises no direction more than one this small
-)
+# Of the largest variance. Whitening raises no direction by more than it would one this small.
+_NOISE_SHARE = 3e-5
 
 
 class Autoencoder(Model):
