@@ -21,6 +21,7 @@
 #include "kernels/norm_relu.h"
 #include "kernels/pool_neighbors.h"
 #include "kernels/principal_frame.h"
+#include "kernels/upright_features.h"
 #include "kernels/voxel_downsample.h"
 
 namespace rx {

@@ -1,5 +1,6 @@
 """Trains or fine-tunes a classifier, and tests it upright and rotated."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,8 @@ from torch import Tensor, nn
 
 import riconv_ext as rx
 from riconv_ext.models import Classifier, PointNet, SixWaysUp
+
+_WHITENED_SHAPES = 2000
 
 
 def hits(model: nn.Module, shapes: ShapeSet, rotation: str) -> Tensor:
@@ -67,8 +70,13 @@ def fit(
     def score(model: nn.Module) -> dict[str, float]:
         return {"accuracy": hits(model, shapes, in_test).mean().item()}
 
+    def finish(model: nn.Module) -> None:
+        if isinstance(model, SixWaysUp):
+            step = math.ceil(len(shapes.train.points) / _WHITENED_SHAPES)
+            model.whiten(shapes.train.points[::step].split(16))
+
     loss = loss or make_loss(recipe, in_training, shapes.up)
-    return train(run, build, loss, shapes, recipe, epochs, score=score)
+    return train(run, build, loss, shapes, recipe, epochs, score=score, finish=finish)
 
 
 def main(run: Run) -> None:

@@ -12,7 +12,7 @@ from torch import nn
 from . import models
 from .storage import atomic_writer, deserialize, serialize
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def save_checkpoint(path: str | os.PathLike[str], model: nn.Module, **extra: Any) -> None:
@@ -63,7 +63,9 @@ def load_checkpoint(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     if contents.get("model") not in models.__all__:
         raise ValueError(f"{path} holds no model that this riconv_ext knows")
     try:
-        return _build(_migrate_from_1(contents) if version == 1 else contents), contents["extra"]
+        for migrate in (_migrate_from_1, _migrate_from_2)[version - 1 :]:
+            contents = migrate(contents)
+        return _build(contents), contents["extra"]
     except (RuntimeError, TypeError, KeyError) as error:
         raise ValueError(f"{path} has weights that do not fit its settings: {error}") from error
 
@@ -74,6 +76,15 @@ def _migrate_from_1(contents: dict[str, Any]) -> dict[str, Any]:
     if settings.get("encoder") == "rotation_set":
         settings["copies"] += 1
     return dict(contents, settings=settings)
+
+
+def _migrate_from_2(contents: dict[str, Any]) -> dict[str, Any]:
+    """A SixWaysUp saw no normals, and its embeddings were not whitened."""
+    if contents["model"] != "SixWaysUp":
+        return contents
+    unwhitened = dict(embedding_mean=torch.zeros(1408), damping=torch.zeros(64, 1408))
+    settings = dict(contents["settings"], normals=False)
+    return dict(contents, settings=settings, state=contents["state"] | unwhitened)
 
 
 def _build(contents: dict[str, Any]) -> nn.Module:

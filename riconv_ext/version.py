@@ -1,3 +1,3 @@
 """The version. The build copies this file beside the kernels, so that stale ones are found."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

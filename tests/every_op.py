@@ -71,7 +71,8 @@ def recorded_calls(device):
 
     with Record():
         with torch.no_grad():
-            AllOps().to(device).eval()(surface(3, 14, torch.float32).to(device))
+            for build in MODELS["six_ways_up"], AllOps:
+                build().to(device).eval()(surface(3, 14, torch.float32).to(device))
         for build in MODELS["paper"], AllOps, Neighborhoods:
             build().to(device)(surface(3, 14, torch.float32).to(device)).sum().backward()
     return calls

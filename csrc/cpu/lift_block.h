@@ -98,6 +98,8 @@ class LiftBlock {
       body(std::integral_constant<int, kPaperFeatures>{});
     else if (rows_.width == kPrincipalFeatures)
       body(std::integral_constant<int, kPrincipalFeatures>{});
+    else if (rows_.width == kMaxLiftWidth)
+      body(std::integral_constant<int, kMaxLiftWidth>{});
     else
       body(std::integral_constant<int, 0>{});
   }

@@ -7,3 +7,4 @@
 #include "portable/interpolate.h"
 #include "portable/knn.h"
 #include "portable/principal_frame.h"
+#include "portable/upright_features.h"

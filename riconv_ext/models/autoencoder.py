@@ -18,6 +18,7 @@ from .encoders import RIConvEncoder, RotationSetEncoder
 from .pointnet import PointNetEncoder
 from .pose import QuaternionNetwork, search_angle
 from .preparation import Model, Prepared
+from .whitening import collect_codes, fit_whitening
 
 Preset = Literal["default", "paper", "baseline"]
 _PRESETS = {
@@ -26,8 +27,6 @@ _PRESETS = {
     "baseline": ("plain_pointnet", "none", False),
 }
 EncoderKind = Literal["riconv", "rotation_set", "pointnet", "plain_pointnet"]
-# Of the largest variance. Whitening raises no direction by more than it would one this small.
-_NOISE_SHARE = 3e-5
 
 
 class Autoencoder(Model):
@@ -156,18 +155,12 @@ class Autoencoder(Model):
     def whiten(self, batches: Iterable[Tensor]) -> None:
         """Fits the mean too, and takes the code's spread along each direction to its square root.
 
-        A few directions hold most of a trained code's variance, and drown the others. Full
-        whitening would drown those few in turn. Reconstructions stay as they were. Call it once,
-        after training and `eval()`, with batches `[B, N, 3]` of the training shapes.
+        Reconstructions stay as they were. Call it once, after training and `eval()`, with batches
+        `[B, N, 3]` of the training shapes.
         """
         if len(self.f) == 0:
             raise ValueError("the baseline's encoder has no layer to fold the whitening into")
-        codes = self._codes(batches).double()
-        checks.count("the number of shapes", len(codes), 2)
-        mean = codes.mean(0)
-        variances, axes = torch.linalg.eigh((codes - mean).T @ (codes - mean))
-        shares = (variances / variances[-1].clamp(min=1e-30)).clamp(min=0)
-        gains = (shares + _NOISE_SHARE) ** -0.25
+        mean, axes, gains = fit_whitening(self._codes(batches))
         forward, inverse = (axes * gains) @ axes.T, (axes / gains) @ axes.T
         for tensor in self.f[-1].parameters():
             tensor.copy_(forward @ tensor.double())
@@ -176,15 +169,7 @@ class Autoencoder(Model):
         self.embedding_mean.copy_(forward @ mean)
 
     def _codes(self, batches: Iterable[Tensor]) -> Tensor:
-        if self.training:
-            raise ValueError("call eval() first: in training, codes are random and move the norms")
-        if isinstance(batches, Tensor) and batches.dim() == 3:
-            raise ValueError("batches must hold [B, N, 3] tensors: pass points.split(32)")
-        codes = [self._code(*self._centered(points, None)[:2]) for points in batches]
-        checks.count("the number of batches", len(codes), 1)
-        if not all(code.isfinite().all() for code in codes):
-            raise ValueError("a shape's code is not finite: its points may hold NaN or inf")
-        return torch.cat(codes)
+        return collect_codes(self, lambda x: self._code(*self._centered(x, None)[:2]), batches)
 
     def _code(self, points: Tensor, lengths: Tensor | None) -> Tensor:
         code = self.f(self.encoder(points, lengths))

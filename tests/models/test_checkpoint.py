@@ -29,21 +29,28 @@ FORMATS = {
 def test_each_format_still_loads_and_means_the_same(tmp_path, version, name):
     """The file lists that version's tensors, and the output when they hold a fixed pattern."""
     stored = FORMATS[version][name]
-    state = {key: pattern(shape) for key, shape in stored["shapes"].items()}
-    contents = dict(
-        format_version=version,
-        model=stored["model"],
-        settings=stored["settings"],
-        state=state,
-        extra={},
-    )
-    torch.save(contents, tmp_path / "old.pt")
+    write_old(tmp_path / "old.pt", version, stored)
     rx.save_checkpoint(tmp_path / "again.pt", rx.load_checkpoint(tmp_path / "old.pt")[0])
     points = (pattern([1, 90, 3]) - 0.02) * 9
     points = points[0] * 5 if name == "descriptor" else points  # one scan, in voxels
     for file in "old.pt", "again.pt":
         out = rx.load_checkpoint(tmp_path / file)[0](points)
         assert out.flatten()[:4].tolist() == pytest.approx(stored["output"], rel=1e-6)
+
+
+def test_format_2_gives_the_embeddings_that_it_gave(tmp_path):
+    write_old(tmp_path / "old.pt", 2, FORMATS[2]["six_ways_up"])
+    embedding = rx.load_checkpoint(tmp_path / "old.pt")[0].encode((pattern([1, 90, 3]) - 0.02) * 9)
+    stored = [0.010506343729, 0.025724432232, 1.429628875e-06, 0.001812609244]
+    assert embedding[0, ::400].tolist() == pytest.approx(stored, rel=1e-6)
+
+
+def write_old(path, version, stored):
+    state = {key: pattern(shape) for key, shape in stored["shapes"].items()}
+    model, settings = stored["model"], stored["settings"]
+    torch.save(
+        dict(format_version=version, model=model, settings=settings, state=state, extra={}), path
+    )
 
 
 def pattern(shape):
@@ -79,8 +86,8 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
 
 def test_damaged_and_newer_files(tmp_path):
     rx.save_checkpoint(path := tmp_path / "model.pt", rx.models.PointNet(2))
-    torch.save(dict(torch.load(path), format_version=3), tmp_path / "new.pt")
-    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
+    torch.save(dict(torch.load(path), format_version=4), tmp_path / "new.pt")
+    with pytest.raises(ValueError, match=r"version 4.*upgrade"):
         rx.load_checkpoint(tmp_path / "new.pt")
     for contents in path.read_bytes()[:9000], b"", b"hello":
         path.write_bytes(contents)

@@ -6,7 +6,7 @@ from support import MODELS, assert_close, rotated, scrambled, surface, with_nan_
 
 import riconv_ext as rx
 from riconv_ext import native
-from riconv_ext.models import Autoencoder, Classifier, Segmenter
+from riconv_ext.models import Autoencoder, Classifier, Segmenter, SixWaysUp
 from riconv_ext.models.head import drop_half
 from riconv_ext.models.pointnet import PointNetEncoder
 from riconv_ext.models.pose import search_angle
@@ -152,6 +152,21 @@ def test_whitening_takes_the_root_of_each_spread_and_keeps_reconstructions():
     assert_close(model.embedding_mean, model.encode(points).mean(0), 1e-9)
 
 
+def test_whitening_six_ways_up_damps_only_its_strongest_directions():
+    model = scrambled(SixWaysUp(3)).double().eval()
+    points = surface(24, 40) * torch.rand(24, 1, 3)
+    classes, plain = model(points), model.encode(points).detach()
+    u, spreads, _ = torch.linalg.svd(plain - plain.mean(0), full_matrices=False)
+    # One direction for each eight shapes falls to the geometric mean of its spread and the next's.
+    spreads[:3] = (spreads[:3] * spreads[3]).sqrt()
+    want = torch.nn.functional.normalize(u * spreads, dim=1)
+    for _ in range(2):  # a second call replaces the first
+        model.whiten(points.split(16))
+        got = model.encode(points)
+        assert_close(got @ got.T, want @ want.T, 1e-3)
+    assert torch.equal(model(points), classes)
+
+
 def test_whitening_needs_a_layer_and_bears_identical_shapes():
     points = surface(1, 30, torch.float32).expand(2, -1, -1)
     with pytest.raises(ValueError, match="no layer to fold"):
@@ -172,8 +187,9 @@ def test_whitening_needs_a_layer_and_bears_identical_shapes():
         (False, [torch.full((2, 30, 3), torch.nan)], "not finite"),
     ],
 )
-def test_whitening_refuses_what_would_spoil_the_model(training, batches, message):
-    model = Autoencoder(width=8, grid=4).train(training)
+@pytest.mark.parametrize("name", ["autoencoder", "six_ways_up"])
+def test_whitening_refuses_what_would_spoil_the_model(name, training, batches, message):
+    model = MODELS[name]().train(training)
     before = copy.deepcopy(model.state_dict())
     with pytest.raises(ValueError, match=message):
         model.whiten(batches)
