@@ -1,4 +1,4 @@
-"""How the classifier does on classes that it has not seen. It takes about 15 minutes on one core.
+"""How the classifier does on classes that it has not seen. It takes about 20 minutes on one core.
 
 Every fourth class of ModelNet40 is left out of a stand-in's training, and of an autoencoder's. On
 those, in random poses, it compares their search, and fine-tuning with training from nothing.
@@ -46,9 +46,9 @@ def trained(folder, *arguments):
 
 
 def autoencoder(folder, shapes):
-    """As `embed.py --width 128 --grid 24 --epochs 2` trains it, without that script's scoring."""
+    """As `embed.py --width 128 --grid 24 --epochs 4` trains it, without that script's scoring."""
     options = argparse.Namespace(
-        data=True, width=128, grid=24, epochs=2, geometry="principal", unprepared=False,
+        data=True, width=128, grid=24, epochs=4, geometry="principal", unprepared=False,
         batch_size=32, seed=0, score_every=1, bfloat16=False,
     )  # fmt: skip
     folder.mkdir(exist_ok=True)
@@ -82,7 +82,7 @@ def main(data, out):
     quick = ["--score-every", 1000, "--data"]
     six_ways = ["--recipe", "six-ways-up"]
     stand_in = out / "stand-in"
-    brief = ["--epochs", 6, "--bfloat16"]
+    brief = ["--epochs", 12, "--batch-size", 64, "--bfloat16"]
     models = {
         "stand-in": trained(stand_in, *six_ways, *brief, *quick, seen_data)[0],
         "autoencoder": autoencoder(out / "autoencoder", seen),

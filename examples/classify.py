@@ -48,7 +48,8 @@ def make_six_ways_loss(recipe: Recipe, up: rx.rotations.Up | None) -> Loss:
             return cross_entropy(out, batch.labels)
         count = len(batch.labels)
         is_upright = torch.arange(len(out), device=out.device) < count
-        upright_loss = F.binary_cross_entropy_with_logits(out[:, -1], 0.02 + 0.96 * is_upright)
+        # The factor halves the logits that weigh the views, so that the runners-up have more say.
+        upright_loss = F.binary_cross_entropy_with_logits(2 * out[:, -1], 0.02 + 0.96 * is_upright)
         # Wrong views learn the class too: for some shapes, no axis of the box frame is up.
         losses = cross_entropy(out[:, :-1], batch.labels.repeat(2)[: len(out)], reduction="none")
         return (losses[:count].sum() + 0.5 * losses[count:].sum()) / count + upright_loss

@@ -26,6 +26,7 @@ class Recipe:
     learning_rate: float = 1e-3
     schedule: Callable[[float], float] = cosine  # from the fraction of training done
     weight_decay: float = 0.0
+    muon: bool = False  # for the hidden layers' matrices, in place of AdamW
     label_smoothing: float = 0.0
     stretch: float = 0.0  # each axis, by up to this fraction
     jitter: float = 0.0
@@ -79,7 +80,13 @@ CLASSIFICATION = {
     "paper": Recipe(schedule=lambda progress: 0.7 ** int(12.3 * progress)),
     "principal": _PRINCIPAL,
     "six-ways-up": Recipe(
-        2e-3, hold_then_fall, weight_decay=0.1, label_smoothing=0.2, stretch=0.2, voxels=0.1
+        3e-3,
+        hold_then_fall,
+        weight_decay=0.1,
+        muon=True,
+        label_smoothing=0.2,
+        stretch=0.2,
+        voxels=0.1,
     ),
 }
 SEGMENTATION = {

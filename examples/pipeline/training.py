@@ -18,7 +18,7 @@ from . import pictures
 from .recipes import Recipe
 from .run import Run
 from .shapes import ShapeSet
-from .step import Loss, Step, in_bfloat16
+from .step import Loss, Step
 
 Model = TypeVar("Model", bound=nn.Module)
 History = list[dict[str, float]]
@@ -55,10 +55,9 @@ def train(
     model, saved = _restore(run) or (build(), {})
     model.to(run.device).train()
     history: History = saved.get("history", [])
-    loss = in_bfloat16(loss) if run.options.bfloat16 else loss
-    step = Step(model, loss, shapes.train, recipe, parallel=run.processes > 1)
+    step = Step(model, loss, shapes.train, recipe, run.processes > 1, run.options.bfloat16)
     if saved:
-        step.restore(saved["optimizer"])
+        step.restore(saved)
         run.say(f"Resuming {run.folder} after epoch {len(history)} of {epochs}")
     if len(history) < epochs:
         step.prepare(batch_size)
@@ -98,7 +97,7 @@ def train(
                 facts = dict(
                     extra, classes=shapes.classes, up=shapes.up, points=size, history=history
                 )
-                rx.save_checkpoint(path, model, optimizer=step.optimizer.state_dict(), **facts)
+                rx.save_checkpoint(path, model, **step.state(), **facts)
                 bar.write("  ".join(f"{name} {value:.4g}" for name, value in history[-1].items()))
             _log(run, history)
     _log(run, history)  # a run may have been killed between its last checkpoint and its log
