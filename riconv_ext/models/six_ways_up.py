@@ -36,6 +36,7 @@ _WAYS = 6
 _ENCODED_LAYERS = 3
 _DAMPED_DIRECTIONS = 64
 _SHAPES_PER_DIRECTION = 8  # with fewer, a direction is mostly noise
+_SAME_SHAPE = 1e-3  # codes this close differ only by rounding
 _VIEWS_IN_CACHE = 24  # on a CPU, more at once are slower
 
 
@@ -142,6 +143,8 @@ class SixWaysUp(Model):
         """
         codes = collect_codes(self, self._code, batches)
         mean, axes, gains = fit_whitening(codes)
+        if (codes - mean).norm(dim=1).max() < _SAME_SHAPE:
+            raise ValueError("the shapes are all one shape, whose embedding would become 0")
         count = min(len(self.damping), len(codes) // _SHAPES_PER_DIRECTION)
         axes, gains = axes.T.flip(0), gains.flip(0)
         removed = 1 - gains[:count] / gains[count]  # the other directions keep their length
@@ -210,7 +213,9 @@ def _unsigned_normals(points: Tensor, lengths: Tensor | None) -> Tensor:
     """`[B, N, 4]`: how far the surface faces along each axis, and away from the centre."""
     normals = estimate_normals(points, _NORMAL_NEIGHBORS, lengths=lengths)
     outward = (normals * F.normalize(points, dim=2)).sum(2, keepdim=True)
-    return torch.cat([normals, outward], 2).abs()
+    spread = points.square().sum(1, keepdim=True).sort(2)[0]
+    is_line = spread[..., 1:2] <= 1e-8 * spread[..., 2:]  # whose normals rounding would choose
+    return torch.where(is_line, 0, torch.cat([normals, outward], 2).abs())
 
 
 def _stand_up(points: Tensor, normals: Tensor | None, ways: Tensor) -> tuple[Tensor, Tensor]:

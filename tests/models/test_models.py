@@ -167,6 +167,13 @@ def test_whitening_six_ways_up_damps_only_its_strongest_directions():
     assert torch.equal(model(points), classes)
 
 
+def test_whitening_six_ways_up_refuses_copies_of_one_shape():
+    model = scrambled(SixWaysUp(3)).double().eval()
+    with pytest.raises(ValueError, match="all one shape"):
+        model.whiten([rotated(surface(1, 200).expand(3, -1, -1))])
+    assert not model.embedding_mean.any()
+
+
 def test_whitening_needs_a_layer_and_bears_identical_shapes():
     points = surface(1, 30, torch.float32).expand(2, -1, -1)
     with pytest.raises(ValueError, match="no layer to fold"):

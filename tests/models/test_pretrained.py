@@ -30,6 +30,13 @@ def test_it_names_shapes_in_any_pose_and_scale(fast_device, shapes):
     assert len(model.classes) == 40 and not model.training
 
 
+@pytest.mark.parametrize("size", [2, 300])
+def test_a_line_has_one_embedding_in_any_pose(size):
+    line = torch.rand(1, size, 1).double() * torch.tensor([1, 0, 0])
+    embeddings = rx.models.Classifier.pretrained().encode(rotated(line.expand(4, -1, -1)))
+    assert (embeddings - embeddings[0]).norm(dim=1).max() < 1e-2
+
+
 def test_the_weights_are_small_and_can_be_saved_again(tmp_path, shapes):
     assert (Path(rx.__file__).parent / "weights" / "modelnet40.pt").stat().st_size < 4e6
     model = rx.models.Classifier.pretrained()

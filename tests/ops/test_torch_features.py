@@ -135,10 +135,11 @@ def test_autocast(model, points):
 
 
 def test_a_model_cast_to_bfloat16_trains(model, points):
-    before = copy.deepcopy(list(model.bfloat16().buffers()))
+    before = copy.deepcopy(dict(model.bfloat16().named_buffers()))
     assert gradient(model, model(points)).isfinite().all()
-    moved = [not torch.equal(a, b) for a, b in zip(before, model.buffers(), strict=True)]
-    assert sum(moved) >= len(moved) - 1  # the decoder's grid stays
+    kept = {name for name, value in model.named_buffers() if torch.equal(value, before[name])}
+    is_whitened = isinstance(model, rx.models.SixWaysUp)
+    assert kept <= ({"embedding_mean", "damping"} if is_whitened else {"decoder.grid"})
 
 
 def test_copies(model, points, request):
