@@ -95,9 +95,16 @@ def farthest_from_origin(points: Tensor) -> Tensor:
 def _to_unit_sphere(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     center = mean_over_points(points, lengths)[:, None]
     offsets = zero_padding(points - center, lengths)
-    radius = offsets.norm(dim=2, keepdim=True).amax(1, keepdim=True)
+    radius = _largest_norm(offsets)
     radius = torch.where(radius == 0, 1, radius)
     return offsets / radius, center, radius
+
+
+def _largest_norm(offsets: Tensor) -> Tensor:
+    """Scaled by a power of two, which rounds nothing, no square overflows or vanishes."""
+    largest = offsets.detach().abs().amax((1, 2), keepdim=True)
+    scale = largest.clamp(min=torch.finfo(largest.dtype).tiny).log2().floor().exp2()
+    return scale * (offsets / scale).norm(dim=2, keepdim=True).amax(1, keepdim=True)
 
 
 def _ripple_origin(unit: Tensor, lengths: Tensor | None) -> Tensor:

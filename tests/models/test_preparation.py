@@ -36,6 +36,14 @@ def test_position_and_scale_do_not_matter(build, size):
     assert (answer(points)[0] - answer(points)[1]).abs().max() > 1e-3
 
 
+@pytest.mark.parametrize("size", [150, 700])
+@pytest.mark.parametrize("exponent", [-100, 100])
+def test_scales_whose_squares_float32_cannot_hold(size, exponent):
+    model, points = Classifier(5, points=256).eval(), surface(2, size, torch.float32)
+    got, want = (model.prepare(each).points for each in (points * 2.0**exponent, points))
+    assert_close(got.sort(1).values, want.sort(1).values)
+
+
 @pytest.mark.parametrize("build", INVARIANT.values(), ids=INVARIANT)
 @pytest.mark.parametrize("repeats", [40, 600])
 def test_repeated_points_do_not_matter(build, repeats):
