@@ -21,7 +21,7 @@ def test_round_trip(tmp_path, build, dtype):
 
 FORMATS = {
     version: json.loads((Path(__file__).parent / f"checkpoint_format_{version}.json").read_text())
-    for version in (1, 2)
+    for version in (1, 2, 3)
 }
 
 
@@ -38,10 +38,16 @@ def test_each_format_still_loads_and_means_the_same(tmp_path, version, name):
         assert out.flatten()[:4].tolist() == pytest.approx(stored["output"], rel=1e-6)
 
 
-def test_format_2_gives_the_embeddings_that_it_gave(tmp_path):
-    write_old(tmp_path / "old.pt", 2, FORMATS[2]["six_ways_up"])
+@pytest.mark.parametrize(
+    ("version", "stored"),
+    [
+        (2, [0.010506343729, 0.025724432232, 1.429628875e-06, 0.001812609244]),
+        (3, [0.003399011886, -0.03218772993, 0.01641471685, 0.01167235242]),
+    ],
+)
+def test_each_format_gives_the_embeddings_that_it_gave(tmp_path, version, stored):
+    write_old(tmp_path / "old.pt", version, FORMATS[version]["six_ways_up"])
     embedding = rx.load_checkpoint(tmp_path / "old.pt")[0].encode((pattern([1, 90, 3]) - 0.02) * 9)
-    stored = [0.010506343729, 0.025724432232, 1.429628875e-06, 0.001812609244]
     assert embedding[0, ::400].tolist() == pytest.approx(stored, rel=1e-6)
 
 
