@@ -7,12 +7,21 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 Members = Iterator[tuple[str, IO[bytes] | str]]  # each one's name, and its bytes or link's target
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError)
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    ZstdError,
+    EOFError,
+    KeyError,
+)
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -72,6 +81,8 @@ def _tar_members(archive: Path) -> Members:
         # tarfile takes a cut or damaged header for the end, which is really a run of zeros.
         # Reading that to its last byte also makes gzip compare its checksum.
         stream = contents.fileobj
-        is_cut = stream.tell() < contents.offset + tarfile.BLOCKSIZE
-        if is_cut or any(block.strip(b"\0") for block in iter(lambda: stream.read(2**20), b"")):
+        stream.seek(contents.offset)
+        is_whole = stream.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
+        rest = iter(lambda: stream.read(2**20), b"")
+        if not is_whole or any(block.strip(b"\0") for block in rest):
             raise tarfile.ReadError("it does not end as a tar does")

@@ -7,6 +7,7 @@ import shutil
 import tarfile
 import threading
 import zipfile
+from compression.zstd import CompressionParameter
 from unittest import mock
 
 import numpy as np
@@ -17,7 +18,7 @@ from riconv_ext.folders import visible_files
 
 RANDOM = np.random.default_rng(0)
 FILES = {f"set/{name}": RANDOM.bytes(700) for name in ("a..b.off", "..c/d.off", "e" * 251 + ".off")}
-KINDS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
+KINDS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz", "tar.zst"]
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +37,9 @@ def pack(path, files, links=()):
                 member.external_attr = 0o120777 << 16
                 archive.writestr(member, target)
         return path
-    with tarfile.open(path, "w:" + path.name.partition(".tar")[2][1:]) as archive:
+    compression = path.name.partition(".tar")[2][1:]
+    checked = {"options": {CompressionParameter.checksum_flag: 1}} if compression == "zst" else {}
+    with tarfile.open(path, f"w:{compression}", **checked) as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -65,6 +68,14 @@ def test_odd_archives(tmp_path):
     assert unpacked(pack(tmp_path / "nested.tar", inner)) == inner
     with pytest.raises(ValueError, match="twice"):
         unpacked(pack(tmp_path / "twice.tar", {"a.off": b"1", "./a.off": b"2"}))
+
+
+def test_a_damaged_header_before_only_zeros_is_not_taken_for_the_end(tmp_path):
+    data = bytearray(pack(path := tmp_path / "a.tar", {"a": b"1", "b": bytes(9)}).read_bytes())
+    data[1024] ^= 85
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="damaged"):
+        unpacked(path)
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar"])
