@@ -4,7 +4,7 @@ A fused op reads a module's tensors and never calls it. So it must be exactly th
 kernel computes, with no hooks. Any other module is called as it is.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 from .padding import is_real, zero_padding
 from .torch_internals import buffer, child, is_intercepted, parameter
 
-Layer = TypeVar("Layer", bound=type[nn.Module])
 # The weight, bias, running mean and variance, count of batches if tracked, eps and momentum.
 NormArguments = tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None, float, float]
 
@@ -21,7 +20,7 @@ _KINDS: dict[type, str] = {nn.Linear: "Linear", nn.BatchNorm1d: "Norm", nn.SyncB
 _OUR_LAYERS: list[type] = []
 
 
-def fusable(layer: Layer) -> Layer:
+def fusable[Layer: type[nn.Module]](layer: Layer) -> Layer:
     """Marks one of `riconv_ext.nn`'s classes, which take `(rows, lengths)`."""
     _KINDS[layer] = layer.__name__
     _OUR_LAYERS.append(layer)

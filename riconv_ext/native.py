@@ -83,7 +83,7 @@ def launch(
     like: Tensor,
     all_reduce: Callable[[Tensor], object] | None = None,
     /,
-    **arguments: Tensor | float | None,
+    **arguments: Tensor | float | torch.SymInt | None,
 ) -> None:
     """Runs a kernel in the precision of `like`, on its device and the current stream.
 

@@ -48,4 +48,6 @@ def mean_over_points(rows: Tensor, lengths: Tensor | None) -> Tensor:
 
 def at_most(count: int, size: int) -> int:
     """The smaller, for a tensor's size that `torch.compile` or `torch.jit.trace` may follow."""
-    return size.clamp(max=count) if isinstance(size, Tensor) else torch.sym_min(count, size)
+    if isinstance(size, Tensor):
+        return size.clamp(max=count)
+    return torch.sym_min(count, size)  # type: ignore[return-value]

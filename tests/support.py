@@ -7,6 +7,8 @@ import torch
 import riconv_ext as rx
 from riconv_ext.padding import is_real
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")  # torch 2.16 has none
+
 
 def surface(batch, size, dtype=torch.float64):
     """Points on stretched, slightly rough boxes, with no ties."""

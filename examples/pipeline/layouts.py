@@ -185,7 +185,7 @@ def _read_files(
     try:
         with cached.open("rb") as stored:
             return _assemble(dict(np.load(stored)), classes, up)
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError):
+    except FileNotFoundError, zipfile.BadZipFile, EOFError:
         pass
     samples = [read(entry.path, count) for entry in tqdm(entries, "reading", disable=None)]
     labels = np.array([classes.index(entry.class_name) for entry in entries])

@@ -37,7 +37,7 @@ class Run:
     rank: int = 0
     processes: int = 1
 
-    def within(self, name: str) -> "Run":
+    def within(self, name: str) -> Run:
         """For one of several models that a script trains."""
         (self.folder / name).mkdir(exist_ok=True)
         return replace(self, folder=self.folder / name)

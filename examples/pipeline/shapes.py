@@ -15,7 +15,7 @@ class Split(NamedTuple):
     labels: Tensor  # [S]
     parts: Tensor | None = None  # [S, N]
 
-    def take(self, rows: Tensor | slice) -> "Split":
+    def take(self, rows: Tensor | slice) -> Split:
         return Split(
             self.points[rows], self.labels[rows], None if self.parts is None else self.parts[rows]
         )
@@ -25,7 +25,7 @@ class Split(NamedTuple):
         place_in_class = (self.labels[:, None] == self.labels).tril(-1).sum(1)
         return place_in_class.argsort(stable=True)[:count].tolist()
 
-    def to(self, device: torch.device) -> "Split":
+    def to(self, device: torch.device) -> Split:
         parts = None if self.parts is None else self.parts.to(device)
         return Split(self.points.to(device), self.labels.to(device), parts)
 
@@ -38,7 +38,7 @@ class ShapeSet:
     up: Up
     part_labels: list[int] | None = None  # each part's number in its files, if that differs
 
-    def with_classes(self, names: list[str]) -> "ShapeSet":
+    def with_classes(self, names: list[str]) -> ShapeSet:
         """Only the shapes of those classes, numbered in that order."""
         numbers = self.train.labels.new_tensor(
             [names.index(c) if c in names else -1 for c in self.classes]
@@ -49,7 +49,7 @@ class ShapeSet:
         )
         return replace(self, train=train, test=test, classes=names)
 
-    def with_validation(self, fraction: float) -> "ShapeSet":
+    def with_validation(self, fraction: float) -> ShapeSet:
         """Holds out training shapes, the same on every run, in place of the test shapes."""
         order = torch.randperm(len(self.train.labels), generator=torch.Generator().manual_seed(0))
         held = max(1, round(fraction * len(order)))

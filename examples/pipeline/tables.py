@@ -18,5 +18,6 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], digits: int =
     lines = [[show(value) for value in row] for row in (header, *rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
+        for name, *cells in lines
     )

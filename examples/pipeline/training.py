@@ -5,7 +5,7 @@ import io
 import math
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +20,13 @@ from .run import Run
 from .shapes import ShapeSet
 from .step import Loss, Step
 
-Model = TypeVar("Model", bound=nn.Module)
 History = list[dict[str, float]]
 
 # Until then, running statistics still hold too much of their start and of much older weights.
 _SETTLING_STEPS = 300
 
 
-def train(
+def train[Model: nn.Module](
     run: Run,
     build: Callable[[], Model],
     loss: Loss,
@@ -110,7 +109,7 @@ def train(
 def predict(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """Applies a function to all the shapes, a batch at a time."""
     batches = (each.split(256 if each.is_cuda else 16) for each in inputs)
-    return torch.cat(list(map(function, *batches)))
+    return torch.cat(list(map(function, *batches, strict=True)))
 
 
 def _seed(*numbers: int) -> None:

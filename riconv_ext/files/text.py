@@ -37,7 +37,7 @@ def read_ragged(rows: Iterable[str], count: int) -> tuple[np.ndarray, np.ndarray
     check_count(count, len(rows), "more lines")
     widths = np.fromiter(map(len, map(str.split, rows)), np.int64)
     values = np.fromstring(" ".join(rows), sep=" ")
-    check_count(widths.sum(), len(values), "numbers")
+    check_count(int(widths.sum()), len(values), "numbers")
     return values, widths.cumsum() - widths, widths.cumsum()
 
 

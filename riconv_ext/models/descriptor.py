@@ -30,7 +30,7 @@ class Descriptor(nn.Module):
         self.head = Invariants(3 + 2 * (_MIDDLE_CHANNELS + _COARSE_CHANNELS), 32, 192, channels)
 
     @staticmethod
-    def pretrained() -> "Descriptor":
+    def pretrained() -> Descriptor:
         """The package's, trained on generated scenes; on the CPU and in evaluation mode."""
         return load_shipped(Descriptor, "descriptor")
 

@@ -1,17 +1,14 @@
 """The weights in the package: checkpoints in half precision."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from ..storage import deserialize
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-def load_shipped(kind: type[Model], name: str) -> Model:
+def load_shipped[Model: nn.Module](kind: type[Model], name: str) -> Model:
     contents = deserialize((Path(__file__).parents[1] / "weights" / f"{name}.pt").read_bytes())
     with torch.random.fork_rng(devices=[]):
         model = kind(**contents["settings"])

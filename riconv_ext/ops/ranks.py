@@ -7,7 +7,7 @@ from torch import Tensor, distributed, nn
 
 from ..torch_internals import holds_values
 
-_groups: dict[str, "distributed.ProcessGroup"] = {}
+_groups: dict[str, distributed.ProcessGroup] = {}
 
 
 def name_of(norm: nn.Module) -> str:

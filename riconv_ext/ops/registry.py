@@ -6,7 +6,7 @@ ordinary tensors goes straight to the function, and the op serves whatever trace
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -14,13 +14,11 @@ from torch.autograd import forward_ad
 
 from ..torch_internals import bare_apply, is_watched, unwrap_if_dead
 
-Result = TypeVar("Result")
-
 _LIBRARY = torch.library.Library("riconv_ext", "DEF")
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
 
-def op(
+def op[Result](
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
     mutates: Sequence[str] = (),

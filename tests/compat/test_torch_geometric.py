@@ -2,9 +2,12 @@
 
 import pytest
 import torch
+from support import HAS_TORCHSCRIPT
 
 import riconv_ext as rx
 
+if not HAS_TORCHSCRIPT:
+    pytest.skip("PyTorch Geometric cannot be imported without TorchScript", allow_module_level=True)
 gnn = pytest.importorskip("torch_geometric.nn")
 
 BATCH = torch.repeat_interleave(torch.tensor([40, 25]))

@@ -59,7 +59,7 @@ def test_training_on_a_folder_learns_and_fine_tuning_starts_from_the_shipped_wei
     (data := tmp_path / "scans").mkdir()
     for number in range(2):
         np.save(data / str(number), 0.05 * scan_scene().flatten(0, 1).numpy() + 100)
-    brief = "--data", data, "--pairs", 8, "--score-every", 4, "--out"
+    brief = "--data", data, "--pairs", 16, "--score-every", 4, "--out"
     run_example("descriptor.py", *brief, tmp_path / "new", "--epochs", 4)
     run_example("descriptor.py", *brief, tmp_path / "tuned", "--epochs", 1, "--init", "pretrained")
     new, tuned = (

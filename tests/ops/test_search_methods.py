@@ -59,7 +59,7 @@ def test_groups_do_not_depend_on_the_method(device, dtype):
         options = dict(k=k, bins=3, center=center, lengths=lengths)
         indexed = rx.group(points, points[:, :9], **options)
         scanned = rx.group(points[:, :1500], points[:, :9], **options)
-        assert all(map(torch.equal, indexed, scanned))
+        assert all(map(torch.equal, indexed, scanned, strict=True))
 
 
 @pytest.mark.parametrize("sizes", [(6000, 5000), (LARGE, 900)], ids=str)

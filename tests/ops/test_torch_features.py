@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from every_op import AllOps, recorded_calls, registered_ops
-from support import MODELS, assert_close, flatten, surface
+from support import HAS_TORCHSCRIPT, MODELS, assert_close, flatten, surface
 from torch.autograd import forward_ad
 
 import riconv_ext as rx
@@ -82,6 +82,7 @@ def test_export(model, points):
     assert_close(exported(other), model(other))
 
 
+@pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_jit_trace(model, points):
     torch.jit.save(torch.jit.trace(model.eval(), points, check_trace=False), file := io.BytesIO())
@@ -172,7 +173,7 @@ def test_a_forked_worker():
     loader = torch.utils.data.DataLoader(
         Sampled(), None, num_workers=1, timeout=60, multiprocessing_context="fork"
     )
-    assert all(map(torch.equal, loader, want))
+    assert all(map(torch.equal, loader, want, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_the_number_of_threads_changes_nothing():
     for threads in 1, 3, before:
         torch.set_num_threads(threads)
         results.append(rx.voxel_downsample(points, 0.2))
-    assert all(map(torch.equal, results[0], results[1]))
+    assert all(map(torch.equal, results[0], results[1], strict=True))
 
 
 def test_deterministic_mode(device, dtype, deterministic):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from commands import run_example
+from support import HAS_TORCHSCRIPT
 
 ROOT = Path(__file__).parents[2]
 DOCS = sorted((ROOT / "docs").glob("*.md"))
@@ -23,6 +24,8 @@ def found(pattern, pages):
 
 @pytest.mark.parametrize(("page", "code"), found(PYTHON_BLOCK, DOCS))
 def test_python_examples(page, code, tmp_path, monkeypatch):
+    if "from torch_geometric" in code and not HAS_TORCHSCRIPT:
+        pytest.skip("PyTorch Geometric cannot be imported without TorchScript")
     monkeypatch.chdir(tmp_path)
     exec(compile(code, page.name, "exec"), {})
 
