@@ -93,18 +93,21 @@ def farthest_from_origin(points: Tensor) -> Tensor:
 
 
 def _to_unit_sphere(points: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    scale = _power_of_two_scale(points, lengths)  # so that no sum or square overflows or vanishes
+    points = points / scale
     center = mean_over_points(points, lengths)[:, None]
     offsets = zero_padding(points - center, lengths)
-    radius = _largest_norm(offsets)
-    radius = torch.where(radius == 0, 1, radius)
-    return offsets / radius, center, radius
+    radius = offsets.norm(dim=2, keepdim=True).amax(1, keepdim=True)
+    is_point = radius == 0
+    unit = offsets / torch.where(is_point, 1, radius)
+    return unit, center * scale, torch.where(is_point, 1, radius * scale)
 
 
-def _largest_norm(offsets: Tensor) -> Tensor:
-    """Scaled by a power of two, which rounds nothing, no square overflows or vanishes."""
-    largest = offsets.detach().abs().amax((1, 2), keepdim=True)
-    scale = largest.clamp(min=torch.finfo(largest.dtype).tiny).log2().floor().exp2()
-    return scale * (offsets / scale).norm(dim=2, keepdim=True).amax(1, keepdim=True)
+def _power_of_two_scale(points: Tensor, lengths: Tensor | None) -> Tensor:
+    """`[B, 1, 1]`, near each cloud's largest coordinate. Dividing by it rounds nothing."""
+    largest = zero_padding(points.detach(), lengths).abs().amax((1, 2), keepdim=True)
+    limits = torch.finfo(largest.dtype)
+    return largest.clamp(limits.tiny, limits.max / 2).log2().floor().exp2()
 
 
 def _ripple_origin(unit: Tensor, lengths: Tensor | None) -> Tensor:

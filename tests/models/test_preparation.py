@@ -37,8 +37,8 @@ def test_position_and_scale_do_not_matter(build, size):
 
 
 @pytest.mark.parametrize("size", [150, 700])
-@pytest.mark.parametrize("exponent", [-100, 100])
-def test_scales_whose_squares_float32_cannot_hold(size, exponent):
+@pytest.mark.parametrize("exponent", [-100, 100, 126])
+def test_scales_whose_sums_or_squares_float32_cannot_hold(size, exponent):
     model, points = Classifier(5, points=256).eval(), surface(2, size, torch.float32)
     got, want = (model.prepare(each).points for each in (points * 2.0**exponent, points))
     assert_close(got.sort(1).values, want.sort(1).values)
