@@ -50,4 +50,5 @@ def at_most(count: int, size: int) -> int:
     """The smaller, for a tensor's size that `torch.compile` or `torch.jit.trace` may follow."""
     if isinstance(size, Tensor):
         return size.clamp(max=count)
-    return torch.sym_min(count, size)  # type: ignore[return-value]
+    # torch 2.11 cannot compile `sym_min` of plain numbers. To the compiler, every size is an int.
+    return min(count, size) if isinstance(size, int) else torch.sym_min(count, size)
