@@ -55,9 +55,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _panels(job: Job, row: list[tuple[Path, str]]) -> list[pictures.Panel]:
     notes = dict(row)
-    return [
-        pictures.Panel(
-            normalized(shape.sample(2048)), f"{path.parent.name}/\n{path.name}\n{notes[path]}"
-        )
-        for path, shape in job.read(notes)
-    ]
+    panels = []
+    for path, shape in job.read(notes):
+        title = f"{path.absolute().parent.name}/\n{path.name}\n{notes[path]}"
+        panels.append(pictures.Panel(normalized(shape.sample(2048)), title))
+    return panels
