@@ -1,8 +1,9 @@
 """Data sets in PointNet's HDF5 layout."""
 
+import importlib
 from pathlib import Path
+from types import ModuleType
 
-import h5py
 import numpy as np
 
 from riconv_ext.files import normalized
@@ -20,7 +21,16 @@ def find_tables(files: list[Path]) -> list[Path]:
     return tables
 
 
+def _import_h5py(path: Path) -> ModuleType:
+    """The `examples` extra leaves it out on a Python for which it has no wheel."""
+    try:
+        return importlib.import_module("h5py")
+    except ModuleNotFoundError as error:
+        raise ValueError(f"reading {path} needs h5py: install it, or use Python 3.14") from error
+
+
 def _holds_shapes(path: Path) -> bool:
+    h5py = _import_h5py(path)
     if not h5py.is_hdf5(path):
         return False
     with h5py.File(path) as table:
@@ -34,6 +44,7 @@ def read_tables(tables: list[Path], count: int) -> dict[str, np.ndarray]:
 
 
 def _read_table(path: Path, count: int) -> dict[str, np.ndarray]:
+    h5py = _import_h5py(path)
     try:
         with h5py.File(path) as table:
             points, labels = table["data"][:], table["label"][:].ravel()

@@ -1,13 +1,14 @@
 import json
 import re
 import shutil
+import sys
 
 import h5py
 import numpy as np
 import pytest
 import torch
 import trimesh
-from commands import run_example
+from commands import run_example, write_small_set
 from pipeline import layouts, sources
 from pipeline.labels import sample_labelled
 
@@ -47,6 +48,13 @@ def test_hdf5_as_a_folder_or_its_archive(tmp_path, packing):
     assert shapes.train.labels.tolist() == [0, 1, 1] and shapes.test.labels.tolist() == [1, 0]
     assert np.allclose(shapes.test.points[0], normalized(CLOUD[:8]))
     assert shapes.parts_of_classes() == [[0, 1], [4, 5]]
+
+
+def test_hdf5_without_h5py_says_what_to_install(tmp_path, monkeypatch):
+    write_small_set(tmp_path, 2)
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(ValueError, match=r"\.h5 needs h5py"):
+        layouts.read_folder(tmp_path, 64)
 
 
 def test_modelnet_text(tmp_path):
