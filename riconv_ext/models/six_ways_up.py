@@ -37,7 +37,7 @@ _ENCODED_LAYERS = 3
 _DAMPED_DIRECTIONS = 64
 _SHAPES_PER_DIRECTION = 8  # with fewer, a direction is mostly noise
 _SAME_SHAPE = 1e-3  # codes this close differ only by rounding
-_VIEWS_IN_CACHE = 24  # on a CPU, more at once are slower
+_VIEWS_IN_CACHE = 24  # for each thread: on a CPU, more at once are slower
 
 
 class Geometry(NamedTuple):
@@ -188,7 +188,7 @@ class SixWaysUp(Model):
     def _pool_every_way(self, geometry: Geometry, depth: int = 1) -> list[Tensor]:
         views = torch.arange(geometry.points.shape[0] * _WAYS, device=geometry.points.device)
         in_pieces = views.is_cpu and not self.training and not torch.compiler.is_compiling()
-        pieces = views.split(_VIEWS_IN_CACHE) if in_pieces else [views]
+        pieces = views.split(_VIEWS_IN_CACHE * torch.get_num_threads()) if in_pieces else [views]
         pooled = [self._pool(geometry, some // _WAYS, some % _WAYS, depth) for some in pieces]
         return [torch.cat(layer) for layer in zip(*pooled, strict=True)]
 
